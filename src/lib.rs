@@ -1,0 +1,35 @@
+//! An embeddable hash-join engine: Arrow data in, Arrow data out, SIMD and parallel, and able to
+//! finish inside any sane memory limit.
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+// Each layer uses only those above it.
+mod error;
+mod names;
+mod side;
+
+mod simd;
+
+mod memory;
+
+mod column;
+
+mod value;
+
+mod expr;
+
+mod spec;
+mod stats;
+
+pub mod operator;
+
+mod driver;
+
+pub use driver::{BuiltTable, Input, Joined, TableCache, build, join};
+pub use error::{BadValue, Error, ErrorKind, Result};
+pub use memory::MemoryPool;
+pub use operator::Control;
+pub use side::Side;
+pub use simd::Kernel;
+pub use spec::{JoinKind, Options, PairCondition, Settings, Stress};
+pub use stats::{Phase, Stats};
+pub use value::UNTYPED;

@@ -1,0 +1,10 @@
+//! What to join: options, their checks, and the plan that they give.
+
+mod kind;
+mod loose;
+mod options;
+mod settings;
+
+pub use kind::JoinKind;
+pub use options::{Options, PairCondition, Stress};
+pub use settings::Settings;
