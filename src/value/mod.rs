@@ -1,11 +1,35 @@
 //! What it means for values of two types to be equal, and exact conversions between them.
-#![allow(unused)]
 
-use arrow_array::ArrayRef;
-use arrow_buffer::BooleanBuffer;
+mod class;
+mod clock;
+mod common;
+mod convert;
+mod decode;
+mod digits;
+mod float;
+mod nested;
+mod parse;
+mod scaled;
+#[cfg(test)]
+mod tests;
+mod vector;
+
+use std::cmp::Ordering;
+
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Field};
 
-use crate::{Result, Side};
+pub(crate) use class::{Class, comparable, compared_as, decoded};
+pub(crate) use common::{common_type, holding_both};
+use convert::{Floats, convert};
+pub(crate) use decode::decode;
+pub(crate) use parse::{Unparsed, can_parse, parse};
+pub(crate) use scaled::Scaled;
+pub(crate) use vector::{bits_where, bits_where_pairs, values_of, with_nulls};
+
+use crate::{Error, Result, Side};
 
 /// Field metadata key. With the value `true` it marks text, such as a CSV column, that is read as
 /// whatever kind of value it meets.
@@ -20,29 +44,134 @@ pub(crate) struct Conformed {
     pub misfits: Option<BooleanBuffer>,
 }
 
+impl Conformed {
+    fn exact(values: ArrayRef) -> Self {
+        Self { values, misfits: None }
+    }
+
+    /// `misfits` may be set for NULL rows too.
+    fn new(values: ArrayRef, misfits: Option<BooleanBuffer>) -> Self {
+        let misfits = misfits.map(|misfits| match values.nulls().map(NullBuffer::inner) {
+            Some(valid) => &misfits & valid,
+            None => misfits,
+        });
+        Self { values, misfits: misfits.filter(BooleanBuffer::has_true) }
+    }
+}
+
+/// Values in a type that may not hold them, with enough kept to order them exactly against that type's.
+#[derive(Clone, Debug)]
+pub(crate) struct Nearest {
+    /// No value of the type lies strictly between one of these and the true value.
+    pub values: ArrayRef,
+    /// How each true value compares with its stand-in. `None` if all are equal.
+    pub rests: Option<Vec<Ordering>>,
+}
+
+impl Nearest {
+    fn new(values: ArrayRef, rests: Vec<Ordering>) -> Self {
+        Self { values, rests: rests.iter().any(|rest| rest.is_ne()).then_some(rests) }
+    }
+}
+
+/// Whether `field` is text that is read as whatever kind of value it meets.
+pub(crate) fn is_untyped(field: &Field) -> bool {
+    Class::of(field.data_type()) == Class::Text
+        && field.metadata().get(UNTYPED).is_some_and(|flag| flag == "true")
+}
+
 /// The type in which a key of a table is compared: `build`'s own without dictionary or run-end encoding
 /// at any depth, or one that suits `probe` if `build` is untyped text. Refuses union and map.
+/// See [`compared_as`] for nested types and the Null type.
 pub(crate) fn key_type(build: &Field, probe: Option<&Field>) -> Result<DataType> {
-    todo!()
+    check_key(build)?;
+    let typed = probe.filter(|probe| is_untyped(build) && can_parse(probe.data_type()));
+    Ok(compared_as(typed.unwrap_or(build).data_type()))
+}
+
+fn check_key(field: &Field) -> Result<()> {
+    let (name, data_type) = (field.name(), field.data_type());
+    if comparable(data_type, data_type) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("column {name:?} ({data_type}) cannot be a key: no union or map can")))
 }
 
 /// Refuses a pair that cannot be compared, naming both columns and both types.
 pub(crate) fn check_comparable(left: &Field, right: &Field) -> Result<()> {
-    todo!()
+    let reads_as = |text: &Field, typed: &Field| is_untyped(text) && can_parse(typed.data_type());
+    if comparable(left.data_type(), right.data_type()) || reads_as(left, right) || reads_as(right, left) {
+        return Ok(());
+    }
+    let advice = match check_key(left).and(check_key(right)) {
+        Ok(()) => "cast one of them first",
+        Err(_) => "no union or map can be a key",
+    };
+    Err(Error::invalid(format!(
+        "the left key {:?} ({}) cannot be compared with the right key {:?} ({}); {advice}",
+        left.name(),
+        left.data_type(),
+        right.name(),
+        right.data_type()
+    )))
 }
 
 /// Converts `array`, a column `field` of `side`, exactly. No copy and O(1) if nothing needs to change.
 /// Untyped text that does not parse is an error with a `BadValue`.
 pub(crate) fn conform(array: &ArrayRef, field: &Field, side: Side, key_type: &DataType) -> Result<Conformed> {
-    todo!()
+    let (from, to) = (Class::of(array.data_type()), Class::of(key_type));
+    let is_fixed = |data_type: &DataType| matches!(data_type, DataType::FixedSizeBinary(_));
+    let any_form_will_do = matches!(to, Class::Text | Class::Binary) && !is_fixed(key_type);
+    if from == to && any_form_will_do && !is_fixed(decoded(array.data_type())) {
+        return Ok(Conformed::exact(decode(array)?));
+    }
+    if from != to && is_untyped(field) && can_parse(key_type) {
+        let Nearest { values, rests } =
+            parse(array, key_type).map_err(|unparsed| unparsed.in_column(side, field.name()))?;
+        let misfits = rests.map(|rests| bits_where(&rests, Ordering::is_ne));
+        return Ok(Conformed::new(canonical(&values, key_type)?.values, misfits));
+    }
+    if to == Class::Text && !matches!(from, Class::Text | Class::Null) {
+        return Err(Error::invalid(format!(
+            "the {side} key {:?} ({}) cannot be compared with a table that was built on text ({key_type}); \
+             give that column a type before the table is built",
+            field.name(),
+            field.data_type()
+        )));
+    }
+    canonical(array, key_type)
 }
 
-/// The narrowest type that holds every value of both exactly (their own, if they agree), for a `full` join's key.
-pub(crate) fn common_type(left: &Field, right: &Field) -> Option<DataType> {
-    todo!()
+/// `array` in the comparable type `to`, with one zero and one NaN.
+pub(crate) fn canonical(array: &ArrayRef, to: &DataType) -> Result<Conformed> {
+    convert(array, to, Floats::Canonical)
+}
+
+/// Numbers or times in `to`, which is `Float64` or has a unit at least as fine as theirs.
+pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
+    let array = decode(array)?;
+    let Conformed { values, misfits } = convert(&array, to, Floats::AsTheyAre)?;
+    match misfits {
+        None => Ok(Nearest { values, rests: None }),
+        Some(_) if to.is_floating() => Ok(Nearest::new(values, float::rests_of_integers(&array))),
+        Some(_) => scaled::saturate(&array, to),
+    }
 }
 
 /// `array` in a type that `common_type` gave for it.
 pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    todo!()
+    if array.data_type() == to {
+        return Ok(array.clone());
+    }
+    if Class::of(to) == Class::Text {
+        return convert::cast(&decode(array)?, to);
+    }
+    let Conformed { values, misfits } = convert(array, to, Floats::AsTheyAre)?;
+    match misfits.and_then(|misfits| misfits.set_indices().next()) {
+        None => Ok(values),
+        Some(row) => {
+            let value = array_value_to_string(array, row)?;
+            Err(Error::data(format!("overflow: {value} does not fit in {to}")))
+        }
+    }
 }

@@ -1,0 +1,103 @@
+//! Reads dates and times from text. Arrow's parsers drop a time of day, a zone or digits without a word.
+
+use std::cmp::Ordering;
+
+use arrow_array::types::Date32Type;
+use arrow_buffer::i256;
+use arrow_cast::parse::{Parser, parse_interval_month_day_nano};
+
+use super::digits::{Digits, leading_digits};
+use super::scaled::{SECONDS_PER_DAY, Scaled};
+
+const NANOS_PER_SECOND: i128 = 1_000_000_000;
+
+/// A time since midnight or since 1970, or a length of time.
+#[derive(Default)]
+pub(super) struct Moment {
+    nanos: i128,
+    /// Whether the true value is a little more than `nanos`.
+    has_finer_digits: bool,
+    pub zoned: bool,
+}
+
+impl Moment {
+    /// `YYYY-MM-DD`, then perhaps a `T` or a space and a time of day.
+    pub fn of_date(text: &str) -> Option<Self> {
+        let (date, time) = match text.split_once(['T', 't', ' ']) {
+            Some((date, time)) => (date, Self::of_time(time)?),
+            None => (text, Self::default()),
+        };
+        let days = i128::from(Date32Type::parse(date)?);
+        Some(Self { nanos: days * SECONDS_PER_DAY * NANOS_PER_SECOND + time.nanos, ..time })
+    }
+
+    /// `HH:MM[:SS[.fraction]]`, then perhaps `Z`, `UTC` or an offset.
+    pub fn of_time(text: &str) -> Option<Self> {
+        let (hours, rest) = below(24, text.as_bytes())?;
+        let (minutes, rest) = below(60, rest.strip_prefix(b":")?)?;
+        let (seconds, fraction, rest) = match rest.strip_prefix(b":").map(|rest| below(60, rest)) {
+            None => (0, &[][..], rest),
+            Some(seconds) => match seconds? {
+                (seconds, [b'.', rest @ ..]) => (seconds, leading_digits(rest).0, leading_digits(rest).1),
+                (seconds, rest) => (seconds, &[][..], rest),
+            },
+        };
+        let zone = rest.trim_ascii_start();
+        let seconds = (hours * 60 + minutes - offset_minutes(zone)?) * 60 + seconds;
+        let digit = |place: usize| fraction.get(place).map_or(0, |digit| i128::from(digit - b'0'));
+        Some(Self {
+            nanos: (0..9).fold(seconds, |nanos, place| nanos * 10 + digit(place)),
+            has_finer_digits: fraction.iter().skip(9).any(|&digit| digit != b'0'),
+            zoned: !zone.is_empty(),
+        })
+    }
+
+    /// Words such as `2 hours 5 seconds`, or seconds as Arrow prints them: `PT1.5S`, `-PT3S`, `P0D`.
+    pub fn of_duration(text: &str) -> Option<Self> {
+        let (sign, size) = text.strip_prefix('-').map_or((1, text), |size| (-1, size));
+        if let Some(seconds) = size.strip_prefix("PT").and_then(|size| size.strip_suffix('S')) {
+            let (nanos, rest) = Digits::read(seconds)?.scaled(9);
+            let nanos = nanos.to_i128()?.checked_mul(sign)?;
+            let is_less = rest.is_ne() && rest.is_lt() == (sign > 0);
+            return Some(Self {
+                nanos: nanos - i128::from(is_less),
+                has_finer_digits: rest.is_ne(),
+                zoned: false,
+            });
+        }
+        if size == "P0D" {
+            return Some(Self::default());
+        }
+        let interval = parse_interval_month_day_nano(text).ok().filter(|interval| interval.months == 0)?;
+        let days = i128::from(interval.days) * SECONDS_PER_DAY * NANOS_PER_SECOND;
+        Some(Self { nanos: days + i128::from(interval.nanoseconds), ..Self::default() })
+    }
+
+    /// In units of `to`, rounded down, and how the true value compares with that.
+    pub fn scaled(&self, to: &Scaled) -> (i256, Ordering) {
+        let unit = to.multiple * 10i128.pow(9 - to.scale as u32);
+        let units = self.nanos.div_euclid(unit);
+        let is_more = self.has_finer_digits || units.wrapping_mul(unit) != self.nanos;
+        (i256::from_i128(units), if is_more { Ordering::Greater } else { Ordering::Equal })
+    }
+}
+
+/// A number of one or two digits below `limit`, and the text after it.
+fn below(limit: i128, text: &[u8]) -> Option<(i128, &[u8])> {
+    let (digits, rest) = text.split_at(leading_digits(text).0.len().min(2));
+    let number = digits.iter().fold(0, |number, digit| number * 10 + i128::from(digit - b'0'));
+    (!digits.is_empty() && number < limit).then_some((number, rest))
+}
+
+fn offset_minutes(zone: &[u8]) -> Option<i128> {
+    let (sign, size) = match zone {
+        b"" | b"Z" | b"z" | b"UTC" => return Some(0),
+        [b'+', size @ ..] => (1, size),
+        [b'-', size @ ..] => (-1, size),
+        _ => return None,
+    };
+    let (hours, rest) = below(24, size)?;
+    let (minutes, rest) =
+        if rest.is_empty() { (0, rest) } else { below(60, rest.strip_prefix(b":").unwrap_or(rest))? };
+    rest.is_empty().then_some(sign * (hours * 60 + minutes))
+}

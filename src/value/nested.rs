@@ -1,0 +1,81 @@
+//! Converts lists and structs, by converting what they hold.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, LargeListArray, OffsetSizeTrait, StructArray, UInt64Array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, OffsetBuffer};
+use arrow_schema::DataType;
+
+use super::Conformed;
+use super::convert::{Floats, cast, convert, pick};
+use crate::Result;
+
+pub(super) fn structure(array: &StructArray, to: &DataType, floats: Floats) -> Result<Conformed> {
+    let DataType::Struct(fields) = to else { unreachable!("a struct only meets a struct") };
+    let mut columns = Vec::with_capacity(fields.len());
+    let mut misfits: Option<BooleanBuffer> = None;
+    for (column, field) in array.columns().iter().zip(fields) {
+        let converted = convert(column, field.data_type(), floats)?;
+        columns.push(converted.values);
+        misfits = misfits.into_iter().chain(converted.misfits).reduce(|a, b| &a | &b);
+    }
+    let values =
+        StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?;
+    Ok(Conformed::new(Arc::new(values), misfits))
+}
+
+/// A list in any form as a list or a large list.
+pub(super) fn list(array: &ArrayRef, to: &DataType, floats: Floats) -> Result<Conformed> {
+    let (DataType::List(item) | DataType::LargeList(item)) = to else {
+        return Ok(Conformed::exact(cast(array, to)?));
+    };
+    let (items, ranges) = items_and_ranges(array);
+    let filled = || ranges.iter().filter(|range| !range.is_empty());
+    let start = filled().map(|range| range.start).min().unwrap_or(0);
+    let end = filled().map(|range| range.end).max().unwrap_or(0);
+    let mut items = convert(&items.slice(start, end - start), item.data_type(), floats)?;
+    if filled().zip(filled().skip(1)).any(|(range, next)| range.end != next.start) {
+        let picks = filled().flat_map(Range::clone).map(|index| (index - start) as u64);
+        items = pick(items, &UInt64Array::from_iter_values(picks))?;
+    }
+    let offsets = OffsetBuffer::<i64>::from_lengths(ranges.iter().map(Range::len));
+    let misfits = items.misfits.map(|misfits| {
+        BooleanBuffer::collect_bool(array.len(), |row| {
+            misfits.slice(offsets[row].as_usize(), ranges[row].len()).has_true()
+        })
+    });
+    let large = LargeListArray::try_new(item.clone(), offsets, items.values, array.nulls().cloned())?;
+    Ok(Conformed::new(cast(&large, to)?, misfits))
+}
+
+/// All items of a list array, and where each row's are.
+fn items_and_ranges(array: &ArrayRef) -> (&ArrayRef, Vec<Range<usize>>) {
+    fn of_list<O: OffsetSizeTrait>(array: &ArrayRef) -> (&ArrayRef, Vec<Range<usize>>) {
+        let list = array.as_list::<O>();
+        (
+            list.values(),
+            list.offsets().windows(2).map(|ends| ends[0].as_usize()..ends[1].as_usize()).collect(),
+        )
+    }
+    fn of_view<O: OffsetSizeTrait>(array: &ArrayRef) -> (&ArrayRef, Vec<Range<usize>>) {
+        let list = array.as_list_view::<O>();
+        let range = |row: usize| {
+            let start = list.offsets()[row].as_usize();
+            if list.is_null(row) { 0..0 } else { start..start + list.sizes()[row].as_usize() }
+        };
+        (list.values(), (0..list.len()).map(range).collect())
+    }
+    match array.data_type() {
+        DataType::List(_) => of_list::<i32>(array),
+        DataType::LargeList(_) => of_list::<i64>(array),
+        DataType::ListView(_) => of_view::<i32>(array),
+        DataType::LargeListView(_) => of_view::<i64>(array),
+        _ => {
+            let list = array.as_fixed_size_list();
+            let size = list.value_length() as usize;
+            (list.values(), (0..list.len()).map(|row| row * size..(row + 1) * size).collect())
+        }
+    }
+}

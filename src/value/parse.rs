@@ -1,0 +1,148 @@
+//! Reads a column of text as exact values of another type.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray};
+use arrow_buffer::{BooleanBufferBuilder, i256};
+use arrow_schema::DataType;
+
+use super::clock::Moment;
+use super::convert::{Floats, cast, convert};
+use super::digits::{Digits, read_float};
+use super::scaled::{Saturating, Scaled};
+use super::{Class, Nearest, decode, float};
+use crate::{BadValue, Error, Side};
+
+/// Why a column of text could not be read.
+pub(crate) enum Unparsed {
+    Value { text: String, wanted: &'static str },
+    Other(Error),
+}
+
+impl From<Error> for Unparsed {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Unparsed {
+    /// The error for text that is an input's column.
+    pub fn in_column(self, side: Side, column: &str) -> Error {
+        let message = format!("column {column:?} of the {side} input: {}", self.cause());
+        match self {
+            Self::Value { text, .. } => {
+                Error::about(BadValue { side, column: column.into(), value: text }, message)
+            }
+            Self::Other(error) => error,
+        }
+    }
+
+    pub fn cause(&self) -> String {
+        const MOST_SHOWN: usize = 200;
+        match self {
+            Self::Value { text, wanted } => {
+                format!("{:?} is not {wanted}", &text[..text.floor_char_boundary(MOST_SHOWN)])
+            }
+            Self::Other(error) => error.to_string(),
+        }
+    }
+}
+
+/// Whether text can be read as `to`, which is not text itself.
+pub(crate) fn can_parse(to: &DataType) -> bool {
+    !matches!(Class::of(to), Class::Null | Class::Text | Class::List | Class::Struct | Class::Incomparable)
+}
+
+/// Reads `text` as the plain type `to`. Spaces around a value do not count.
+pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+    let text = decode(text)?;
+    match Class::of(to) {
+        Class::Binary => {
+            let bytes = cast(&cast(&text, &DataType::Utf8View)?, &DataType::BinaryView)?;
+            let converted = convert(&bytes, to, Floats::AsTheyAre)?;
+            let rest = |misfit| if misfit { Ordering::Greater } else { Ordering::Equal };
+            let rests = converted.misfits.map(|misfits| misfits.iter().map(rest).collect());
+            Ok(Nearest { values: converted.values, rests })
+        }
+        Class::Interval(_) => Ok(Nearest { values: intervals(&text, to)?, rests: None }),
+        Class::Boolean => booleans(&text),
+        Class::Float => floats(&text, to),
+        class => scaled(&text, class, to),
+    }
+}
+
+/// Gives `read` every row. It answers `None` for text that is not what is `wanted`.
+fn each_row(
+    text: &ArrayRef,
+    wanted: &'static str,
+    read: &mut dyn FnMut(Option<&str>) -> Option<()>,
+) -> Result<(), Unparsed> {
+    let visit = |row: Option<&str>| {
+        read(row.map(str::trim_ascii))
+            .ok_or_else(|| Unparsed::Value { text: row.unwrap_or("").into(), wanted })
+    };
+    match text.data_type() {
+        DataType::Utf8 => text.as_string::<i32>().iter().try_for_each(visit),
+        DataType::LargeUtf8 => text.as_string::<i64>().iter().try_for_each(visit),
+        _ => text.as_string_view().iter().try_for_each(visit),
+    }
+}
+
+fn scaled(text: &ArrayRef, class: Class, to_type: &DataType) -> Result<Nearest, Unparsed> {
+    let to = Scaled::of(to_type).expect("every other class that text is read as is scaled");
+    let (wanted, moment): (_, fn(&str) -> Option<Moment>) = match class {
+        Class::Date => ("a date such as 2024-01-31, without a zone", Moment::of_date),
+        Class::Timestamp { zoned: false } => {
+            ("a timestamp without a zone, such as 2024-01-31 12:00:00", Moment::of_date)
+        }
+        Class::Timestamp { zoned: true } => {
+            ("a timestamp with a zone, such as 2024-01-31 12:00:00Z", Moment::of_date)
+        }
+        Class::Time => ("a time such as 12:00:00, without a zone", Moment::of_time),
+        Class::Duration => ("a duration such as 90 seconds or PT90S", Moment::of_duration),
+        _ => ("a number", |_| None),
+    };
+    let zoned = class == Class::Timestamp { zoned: true };
+    let mut column = Saturating::new(to, text.len());
+    each_row(text, wanted, &mut |row| {
+        column.push(match row {
+            None => (i256::ZERO, Ordering::Equal),
+            Some(row) if class.is_number() => Digits::read(row)?.scaled(to.scale),
+            Some(row) => moment(row).filter(|moment| moment.zoned == zoned)?.scaled(&to),
+        });
+        Some(())
+    })?;
+    Ok(column.finish(to_type, text)?)
+}
+
+fn floats(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+    let mut read = (Vec::with_capacity(text.len()), Vec::with_capacity(text.len()));
+    each_row(text, "a number", &mut |row| {
+        read.extend([row.map_or(Some((0.0, Ordering::Equal)), |row| read_float(row, to))?]);
+        Some(())
+    })?;
+    Ok(Nearest::new(float::from_f64(read.0.into(), to, text)?.values, read.1))
+}
+
+fn booleans(text: &ArrayRef) -> Result<Nearest, Unparsed> {
+    const WORDS: [[&str; 2]; 4] = [["false", "true"], ["f", "t"], ["0", "1"], ["no", "yes"]];
+    let mut values = BooleanBufferBuilder::new(text.len());
+    each_row(text, "true or false", &mut |row| {
+        let row = row.unwrap_or("false");
+        values.append(WORDS.as_flattened().iter().position(|word| row.eq_ignore_ascii_case(word))? % 2 == 1);
+        Some(())
+    })?;
+    Ok(Nearest { values: Arc::new(BooleanArray::new(values.finish(), text.nulls().cloned())), rests: None })
+}
+
+/// Arrow refuses an interval that its type does not hold, but does not say which.
+fn intervals(text: &ArrayRef, to: &DataType) -> Result<ArrayRef, Unparsed> {
+    let values = arrow_cast::cast(text, to).map_err(Error::from)?;
+    let mut rows = 0..text.len();
+    each_row(text, "an interval such as 1 month 2 days", &mut |row| {
+        (values.is_valid(rows.next()?) == row.is_some()).then_some(())
+    })?;
+    Ok(values)
+}

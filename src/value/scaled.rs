@@ -1,0 +1,251 @@
+//! Integers, decimals, dates and times: each is a whole number of some unit.
+
+use std::cmp::Ordering;
+use std::ops::{BitAnd, Shr};
+
+use arrow_array::{Array, ArrayRef, ArrowNativeTypeOp};
+use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, ScalarBuffer, i256};
+use arrow_schema::{DataType, TimeUnit};
+
+use super::vector::{array_of, map_checked, values_of};
+use super::{Conformed, Nearest};
+use crate::Result;
+
+pub(super) const SECONDS_PER_DAY: i128 = 86_400;
+
+/// How a type counts: its unit is `multiple / 10^scale`, of one or of a second.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scaled {
+    pub scale: i32,
+    pub multiple: i128,
+    /// The decimal digits that a value may have.
+    pub digits: i32,
+    /// The range of the storage, which for a decimal is more than that of its digits.
+    pub min: i256,
+    pub max: i256,
+    pub width: usize,
+}
+
+impl Scaled {
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        use DataType as T;
+        let width = data_type.primitive_width()?;
+        let unsigned = data_type.is_unsigned_integer();
+        let max = i256::MAX >> (256 - 8 * width - usize::from(unsigned)) as u8;
+        let min = if unsigned { i256::ZERO } else { max.wrapping_neg().wrapping_sub(i256::ONE) };
+        let digits = u64::wrap(max).ilog10() as i32 + 1;
+        let whole = Self { scale: 0, multiple: 1, digits, min, max, width };
+        match data_type {
+            T::Decimal32(p, s) | T::Decimal64(p, s) | T::Decimal128(p, s) | T::Decimal256(p, s) => {
+                Some(Self { scale: i32::from(*s), digits: i32::from(*p), ..whole })
+            }
+            T::Date32 => Some(Self { multiple: SECONDS_PER_DAY, ..whole }),
+            T::Date64 => Some(Self { scale: 3, ..whole }),
+            T::Time32(unit) | T::Time64(unit) | T::Timestamp(unit, _) | T::Duration(unit) => {
+                let scale = match unit {
+                    TimeUnit::Second => 0,
+                    TimeUnit::Millisecond => 3,
+                    TimeUnit::Microsecond => 6,
+                    TimeUnit::Nanosecond => 9,
+                };
+                Some(Self { scale, ..whole })
+            }
+            _ => data_type.is_integer().then_some(whole),
+        }
+    }
+
+    fn known(data_type: &DataType) -> Self {
+        Self::of(data_type).expect("the classes were checked")
+    }
+
+    pub fn is_finer_than(&self, other: &Self) -> bool {
+        (self.scale, other.multiple) > (other.scale, self.multiple)
+    }
+
+    /// How many units of `finer` make one of this. `None` if no storage holds that many.
+    fn units_of(&self, finer: &Self) -> Option<i256> {
+        let power = i256::from_i128(10).checked_pow(finer.scale.abs_diff(self.scale))?;
+        power.checked_mul(i256::from_i128(self.multiple / finer.multiple))
+    }
+
+    fn is_u64(&self) -> bool {
+        self.width == 8 && self.min == i256::ZERO
+    }
+}
+
+/// An integer that values are stored in. Inlined, the way through 256 bits leaves a plain `as`.
+pub(super) trait Word: ArrowNativeTypeOp + Ord {
+    fn extend(self) -> i256;
+    fn wrap(wide: i256) -> Self;
+}
+
+macro_rules! words {
+    ($($word:ty)*) => {$(
+        impl Word for $word {
+            #[inline(always)]
+            fn extend(self) -> i256 {
+                i256::from_parts(self as i128 as u128, self as i128 >> 127)
+            }
+
+            #[inline(always)]
+            fn wrap(wide: i256) -> Self {
+                wide.to_parts().0 as Self
+            }
+        }
+    )*};
+}
+words!(i8 i16 i32 i64 i128 u8 u16 u32 u64);
+
+impl Word for i256 {
+    fn extend(self) -> i256 {
+        self
+    }
+
+    fn wrap(wide: i256) -> Self {
+        wide
+    }
+}
+
+/// Converts between two scaled types, in the narrowest of three lanes that holds both.
+pub(super) fn convert(array: &ArrayRef, to_type: &DataType) -> Result<Conformed> {
+    let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
+    // Without a change of scale, the upper half of `u64` can pass as negative and so out of range.
+    let needs_65_bits = (from.is_u64() || to.is_u64()) && from.scale != to.scale;
+    let (values, misfits) = match from.width.max(to.width) {
+        ..=8 if !needs_65_bits => convert_in::<i64>(array, &from, &to),
+        ..=16 => convert_in::<i128>(array, &from, &to),
+        _ => convert_in::<i256>(array, &from, &to),
+    };
+    Ok(Conformed::new(array_of(to_type, values, array)?, misfits))
+}
+
+fn convert_in<W>(array: &ArrayRef, from: &Scaled, to: &Scaled) -> (Buffer, Option<BooleanBuffer>)
+where
+    W: Word + Shr<u8, Output = W> + BitAnd<Output = W>,
+{
+    let values = load::<W>(array, from);
+    let (lane_min, lane_max) = (W::MIN_TOTAL_ORDER.extend(), W::MAX_TOTAL_ORDER.extend());
+    let min = if from.min == i256::ZERO { i256::ZERO } else { to.min.max(lane_min) };
+    let max = to.max.min(lane_max);
+    let divides = from.is_finer_than(to);
+    let factor = if divides { to.units_of(from) } else { from.units_of(to) };
+    let (values, misfits) = match factor.filter(|&factor| factor <= lane_max) {
+        Some(i256::ONE) if min <= from.min && from.max <= max => (values, None),
+        Some(i256::ONE) => return store(&values, to, W::wrap(min), W::wrap(max)),
+        Some(factor) if divides => {
+            // An exact quotient is a product with the inverse, and any other product is out of range.
+            let shift = factor.trailing_zeros() as u8;
+            let low_bits = W::wrap((i256::ONE << shift) - i256::ONE);
+            let inverse = inverse(W::wrap(factor >> shift));
+            let (min, max) = (W::wrap(min.max(lane_min / factor)), W::wrap(max.min(lane_max / factor)));
+            map_checked(&values, |value| {
+                let quotient = (value >> shift).mul_wrapping(inverse);
+                (quotient, (value & low_bits == W::ZERO) & (min <= quotient) & (quotient <= max))
+            })
+        }
+        factor => {
+            // With a factor beyond the lane, only zero fits.
+            let bound = |bound: i256| factor.map_or(W::ZERO, |factor| W::wrap(bound / factor));
+            let (min, max, factor) = (bound(min), bound(max), factor.map_or(W::ZERO, W::wrap));
+            map_checked(&values, |value| (value.mul_wrapping(factor), (min <= value) & (value <= max)))
+        }
+    };
+    match to.width == size_of::<W>() {
+        true => (values.into_inner(), misfits),
+        false => (store(&values, to, W::MIN_TOTAL_ORDER, W::MAX_TOTAL_ORDER).0, misfits),
+    }
+}
+
+/// The number that gives one when multiplied by `odd`, wrapping. Each of Newton's steps doubles the right bits.
+fn inverse<W: Word>(odd: W) -> W {
+    let two = W::ONE.add_wrapping(W::ONE);
+    (0..7).fold(odd, |guess, _| guess.mul_wrapping(two.sub_wrapping(odd.mul_wrapping(guess))))
+}
+
+/// The values of `array` in a lane at least as wide as theirs.
+pub(super) fn load<W: Word>(array: &dyn Array, from: &Scaled) -> ScalarBuffer<W> {
+    fn extend<T: Word, W: Word>(array: &dyn Array) -> ScalarBuffer<W> {
+        values_of::<T>(array).iter().map(|value| W::wrap(value.extend())).collect::<Vec<W>>().into()
+    }
+    match (from.width, from.min == i256::ZERO) {
+        (width, _) if width == size_of::<W>() => values_of(array),
+        (1, false) => extend::<i8, W>(array),
+        (1, true) => extend::<u8, W>(array),
+        (2, false) => extend::<i16, W>(array),
+        (2, true) => extend::<u16, W>(array),
+        (4, false) => extend::<i32, W>(array),
+        (4, true) => extend::<u32, W>(array),
+        (8, false) => extend::<i64, W>(array),
+        (8, true) => extend::<u64, W>(array),
+        _ => extend::<i128, W>(array),
+    }
+}
+
+/// `values` at the width of `to`, and those outside `min..=max`.
+fn store<W: Word>(values: &[W], to: &Scaled, min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
+    fn narrow<W: Word, T: Word>(values: &[W], min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
+        let (values, misfits) =
+            map_checked(values, |value| (T::wrap(value.extend()), (min <= value) & (value <= max)));
+        (values.into_inner(), misfits)
+    }
+    match to.width {
+        1 => narrow::<W, i8>(values, min, max),
+        2 => narrow::<W, i16>(values, min, max),
+        4 => narrow::<W, i32>(values, min, max),
+        8 => narrow::<W, i64>(values, min, max),
+        16 => narrow::<W, i128>(values, min, max),
+        _ => narrow::<W, W>(values, min, max),
+    }
+}
+
+/// `array` in a type whose unit is at least as fine, with values beyond its range at the range's ends.
+pub(super) fn saturate(array: &ArrayRef, to_type: &DataType) -> Result<Nearest> {
+    let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
+    let factor = from.units_of(&to);
+    let mut column = Saturating::new(to, array.len());
+    for &value in &load::<i256>(array, &from) {
+        let exact = factor.and_then(|factor| value.checked_mul(factor));
+        column.push(exact.map_or_else(|| beyond(value.cmp(&i256::ZERO)), |exact| (exact, Ordering::Equal)));
+    }
+    column.finish(to_type, array)
+}
+
+/// The stand-in and the rest of a number with this sign that, unless it is zero, no storage holds.
+pub(super) fn beyond(sign: Ordering) -> (i256, Ordering) {
+    match sign {
+        Ordering::Less => (i256::MIN, sign),
+        Ordering::Equal => (i256::ZERO, sign),
+        Ordering::Greater => (i256::MAX, sign),
+    }
+}
+
+/// Builds a [`Nearest`] row by row.
+pub(super) struct Saturating {
+    to: Scaled,
+    values: MutableBuffer,
+    rests: Vec<Ordering>,
+}
+
+impl Saturating {
+    pub fn new(to: Scaled, rows: usize) -> Self {
+        Self { to, values: MutableBuffer::new(rows * to.width), rests: Vec::with_capacity(rows) }
+    }
+
+    #[inline]
+    pub fn push(&mut self, (value, rest): (i256, Ordering)) {
+        let stored = value.clamp(self.to.min, self.to.max);
+        self.rests.push(value.cmp(&stored).then(rest));
+        match self.to.width {
+            1 => self.values.push(i8::wrap(stored)),
+            2 => self.values.push(i16::wrap(stored)),
+            4 => self.values.push(i32::wrap(stored)),
+            8 => self.values.push(i64::wrap(stored)),
+            16 => self.values.push(i128::wrap(stored)),
+            _ => self.values.push(stored),
+        }
+    }
+
+    pub fn finish(self, to_type: &DataType, like: &dyn Array) -> Result<Nearest> {
+        Ok(Nearest::new(array_of(to_type, self.values.into(), like)?, self.rests))
+    }
+}
