@@ -1,0 +1,141 @@
+use arrow_array::types::{Int8Type, Int16Type};
+use arrow_array::*;
+use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::Field;
+use fastrand::Rng;
+
+use super::samples::{self, rows};
+use super::*;
+
+/// Arrays of one type each, among them an empty one.
+fn columns() -> Vec<Vec<ArrayRef>> {
+    let mut rng = Rng::with_seed(1);
+    let generated = samples::types().into_iter();
+    let generated = generated.map(|of| [9, 0, 20].map(|rows| samples::array(&of, rows, &mut rng)).to_vec());
+    generated.chain(samples::integration_columns()).collect()
+}
+
+#[track_caller]
+fn check(result: &ArrayRef, data_type: &DataType, expected: &[String]) {
+    assert_eq!(result.data_type(), data_type);
+    result.to_data().validate_full().unwrap_or_else(|error| panic!("{data_type}: {error}"));
+    assert_eq!(rows(result), expected, "{data_type}");
+}
+
+fn buffers(data: &ArrayData) -> Vec<arrow_buffer::Buffer> {
+    let own = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer)).cloned();
+    own.chain(data.child_data().iter().flat_map(buffers)).filter(|buffer| !buffer.is_empty()).collect()
+}
+
+#[test]
+fn take_gives_the_rows_and_pads() {
+    let mut rng = Rng::with_seed(2);
+    for array in columns().iter().flatten().map(make_paddable) {
+        let all = rows(&array);
+        for (count, pads) in [(0, false), (30, array.is_empty()), (30, true)] {
+            let valid: Vec<bool> = (0..count).map(|_| !pads || (!all.is_empty() && rng.bool())).collect();
+            let picks: Vec<u32> = valid
+                .iter()
+                .map(|&valid| if valid { rng.u32(..all.len() as u32) } else { u32::MAX })
+                .collect();
+            let expected =
+                picks.iter().map(|&row| all.get(row as usize).map_or("NULL", |text| text).to_string());
+            let expected: Vec<String> = expected.collect();
+            let indices = UInt32Array::new(picks.into(), Some(valid.into()));
+            check(&take(&array, &indices).unwrap(), array.data_type(), &expected);
+        }
+        check(&nulls(array.data_type(), 3).unwrap(), array.data_type(), &vec!["NULL".into(); 3]);
+    }
+}
+
+#[test]
+fn interleave_and_concat_give_the_rows() {
+    let mut rng = Rng::with_seed(3);
+    for arrays in columns() {
+        let data_type = arrays[0].data_type();
+        let all: Vec<_> = arrays.iter().map(|array| rows(array)).collect();
+        check(&concat(&arrays).unwrap(), data_type, &all.concat());
+        let places: Vec<_> =
+            (0..all.len()).flat_map(|at| (0..all[at].len()).map(move |row| (at, row))).collect();
+        for count in [0, 2, 50] {
+            let picks: Vec<_> = (0..count).filter_map(|_| rng.choice(&places).copied()).collect();
+            let expected: Vec<_> = picks.iter().map(|&(at, row)| all[at][row].clone()).collect();
+            check(&interleave(&arrays, &picks).unwrap(), data_type, &expected);
+        }
+    }
+}
+
+#[test]
+fn compact_shares_nothing_and_weighs_what_was_said() {
+    for array in columns().iter().flatten() {
+        let copy = compact(array);
+        check(&copy, array.data_type(), &rows(array));
+        let (old, new) = (buffers(&array.to_data()), buffers(&copy.to_data()));
+        assert!(new.iter().all(|new| old.iter().all(|old| old.data_ptr() != new.data_ptr())));
+        let bytes: usize = new.iter().map(|buffer| buffer.len()).sum();
+        let slack = 8 * (new.len() + 1);
+        assert!(bytes.abs_diff(weight(&copy)) <= slack, "{}", array.data_type());
+        assert!(bytes <= weight(array) + slack, "{}", array.data_type());
+
+        let mut weights = vec![0; array.len()];
+        add_row_weights(array, &mut weights);
+        for (row, added) in weights.into_iter().enumerate() {
+            let alone = weight(&array.slice(row, 1)) as u64;
+            assert!(alone <= added + added / 8 + slack as u64, "{}", array.data_type());
+        }
+    }
+}
+
+#[test]
+fn a_slice_weighs_only_its_own_rows() {
+    let text = StringArray::from_iter_values((0..1000).map(|row| format!("{row:0100}")));
+    let dictionary = DictionaryArray::new(Int16Array::from(vec![7, 3, 7]), Arc::new(text.clone()));
+    assert_eq!(weight(&text.slice(5, 2)), 2 * 104);
+    assert_eq!(weight(&StringViewArray::from(&text).slice(5, 2)), 2 * 116);
+    assert_eq!(weight(&dictionary), 3 * 2 + 2 * 104);
+    let mut weights = [1; 3];
+    add_row_weights(&dictionary, &mut weights);
+    assert_eq!(weights, [107; 3]);
+    assert_eq!(rows(compact(&dictionary).as_any_dictionary().values()), [text.value(3), text.value(7)]);
+}
+
+#[test]
+fn dictionaries_merge_until_their_codes_run_out() {
+    let words = |from: usize| -> ArrayRef {
+        let words: Vec<String> = (from..from + 100).map(|word| word.to_string()).collect();
+        Arc::new(words.iter().map(String::as_str).collect::<DictionaryArray<Int8Type>>())
+    };
+    assert_eq!(concat(&[words(0), words(28)]).unwrap().as_any_dictionary().values().len(), 128);
+    assert!(concat(&[words(0), words(29)]).is_err());
+}
+
+#[test]
+fn overflow_is_refused() {
+    let zeros = |rows| UInt32Array::from(vec![0; rows]);
+    let runs: RunArray<Int16Type> = ["a"].into_iter().collect();
+    assert_eq!(take(&runs, &zeros(32_767)).unwrap().len(), 32_767);
+    assert!(take(&runs, &zeros(32_768)).is_err());
+    assert!(nulls(runs.data_type(), 32_768).is_err());
+
+    let text: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(1 << 20)]));
+    let item = Arc::new(Field::new("item", DataType::Null, true));
+    let list =
+        ListArray::new(item, OffsetBuffer::from_lengths([1 << 20]), Arc::new(NullArray::new(1 << 20)), None);
+    for array in [text, Arc::new(list)] {
+        assert!(take(&array, &zeros(2048)).is_err());
+        assert!(interleave(std::slice::from_ref(&array), &[(0, 0); 2048]).is_err());
+        assert!(concat(&vec![array; 2048]).is_err());
+    }
+}
+
+#[test]
+fn padding_makes_run_end_values_nullable_at_any_depth() {
+    let of = |nullable| {
+        let ends = Field::new("run_ends", DataType::Int16, false);
+        let runs =
+            DataType::RunEndEncoded(ends.into(), Field::new("values", DataType::Null, nullable).into());
+        DataType::Struct(vec![Field::new("runs", runs, true)].into())
+    };
+    assert_eq!(make_paddable(&new_empty_array(&of(false))).data_type(), &of(true));
+}

@@ -1,0 +1,153 @@
+//! How many bytes rows take.
+
+use std::ops::Range;
+
+use arrow_array::{Array, UnionArray};
+use arrow_data::MAX_INLINE_VIEW_LEN;
+
+use super::layout::Layout;
+use super::spans::{Span, Spans, for_each_row, rank};
+
+const VIEW_BYTES: usize = size_of::<u128>();
+
+/// The bytes that the rows of `array` refer to: about the size of `compact(array)`. O(1) for flat types.
+pub(crate) fn weight(array: &dyn Array) -> usize {
+    weight_of(array, &[Span::whole(0, array)])
+}
+
+/// What several rows share counts once.
+fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
+    let rows: usize = spans.iter().map(|span| span.len).sum();
+    let layout = Layout::of(array);
+    let extents = || {
+        let mut extents = Vec::with_capacity(rows);
+        for_each_row(&[array], spans, |pick| {
+            extents.extend(pick.map(|(_, row)| Span::new(0, layout.extent(row))))
+        });
+        extents
+    };
+    let rest = match layout {
+        Layout::Fixed { .. } => 0,
+        Layout::Bytes { offsets } => spans.iter().map(|span| offsets.between(span.rows()).len()).sum(),
+        Layout::Views { views, .. } => spans.iter().map(|span| long_bytes(array, views, span.rows())).sum(),
+        Layout::List { offsets, items } => weight_of(
+            items,
+            &spans.iter().map(|span| Span::new(0, offsets.between(span.rows()))).collect::<Spans>(),
+        ),
+        Layout::ListView { items, .. } => weight_of(items, &Spans::cover(&extents()).0),
+        Layout::FixedList { size, items } => {
+            weight_of(items, &spans.iter().map(|span| span.times(size)).collect::<Spans>())
+        }
+        Layout::Struct { fields } => fields.iter().map(|field| weight_of(field, spans)).sum(),
+        Layout::Dictionary { values, .. } => {
+            let (used, _) = rank(extents().iter().map(|entry| entry.start).collect(), values.len());
+            weight_of(values, &used.into_iter().map(|entry| Span::row(0, entry)).collect::<Spans>())
+        }
+        Layout::RunEnd { runs, values } => {
+            let used = spans.iter().flat_map(|span| runs.within(span.rows()));
+            let used: Spans = used.map(|(run, _)| Span::row(0, run)).collect();
+            used.rows() * runs.ends.width() + weight_of(values, &used)
+        }
+        Layout::Union(union) => {
+            let child = |(id, _)| {
+                if !union.is_dense() {
+                    return weight_of(union.child(id), spans);
+                }
+                let own = spans.iter().flat_map(|span| span.rows()).filter(|&row| union.type_id(row) == id);
+                let own: Vec<Span> = own.map(|row| Span::row(0, union.value_offset(row))).collect();
+                weight_of(union.child(id), &Spans::cover(&own).0)
+            };
+            union.fields().iter().map(child).sum()
+        }
+    };
+    (rows * (slot_bits(layout) + usize::from(array.nulls().is_some()))).div_ceil(8) + rest
+}
+
+/// Adds to `weights[i]` the bytes that one more copy of row `i` adds to an output (a dictionary row: its code and its value).
+pub(crate) fn add_row_weights(array: &dyn Array, weights: &mut [u64]) {
+    let layout = Layout::of(array);
+    let slot = slot_bits(layout).div_ceil(8);
+    let rows = weights.iter_mut().enumerate();
+    match layout {
+        Layout::Fixed { .. } => rows.for_each(|(_, weight)| *weight += slot as u64),
+        Layout::Bytes { offsets } => {
+            rows.for_each(|(row, weight)| *weight += (slot + offsets.between(row..row + 1).len()) as u64);
+        }
+        _ => {
+            let scale = Scale::new(array);
+            rows.for_each(|(row, weight)| *weight += scale.copies_of(row..row + 1) as u64);
+        }
+    }
+}
+
+/// An array's layouts at every depth, looked up once.
+struct Scale<'a> {
+    array: &'a dyn Array,
+    layout: Layout<'a>,
+    children: Vec<Scale<'a>>,
+}
+
+impl<'a> Scale<'a> {
+    fn new(array: &'a dyn Array) -> Self {
+        let layout = Layout::of(array);
+        let children = match layout {
+            Layout::Struct { fields } => fields.iter().map(|field| Self::new(field)).collect(),
+            Layout::Union(union) => union.fields().iter().map(|(id, _)| Self::new(union.child(id))).collect(),
+            _ => layout.child().map(Self::new).into_iter().collect(),
+        };
+        Self { array, layout, children }
+    }
+
+    /// The bytes of `rows` if they share nothing.
+    fn copies_of(&self, rows: Range<usize>) -> usize {
+        let slots = (rows.len() * slot_bits(self.layout)).div_ceil(8);
+        let child = |rows| self.children[0].copies_of(rows);
+        let all_children = || self.children.iter().map(|child| child.copies_of(rows.clone())).sum();
+        slots
+            + match self.layout {
+                Layout::Fixed { .. } => 0,
+                Layout::Bytes { offsets } => offsets.between(rows).len(),
+                Layout::Views { views, .. } => long_bytes(self.array, views, rows),
+                Layout::List { offsets, .. } => child(offsets.between(rows)),
+                Layout::ListView { .. } | Layout::Dictionary { .. } => rows
+                    .filter(|&row| self.array.is_valid(row))
+                    .map(|row| child(self.layout.extent(row)))
+                    .sum(),
+                Layout::FixedList { size, .. } => child(rows.start * size..rows.end * size),
+                Layout::RunEnd { runs, .. } => {
+                    runs.within(rows).map(|(run, _)| runs.ends.width() + child(run..run + 1)).sum()
+                }
+                Layout::Union(union) if union.is_dense() => {
+                    rows.map(|row| self.dense_value(union, row)).sum()
+                }
+                Layout::Struct { .. } | Layout::Union(_) => all_children(),
+            }
+    }
+
+    fn dense_value(&self, union: &UnionArray, row: usize) -> usize {
+        let child = union.fields().iter().position(|(id, _)| id == union.type_id(row));
+        let at = union.value_offset(row);
+        child.map_or(0, |child| self.children[child].copies_of(at..at + 1))
+    }
+}
+
+/// The bits that every row takes in the array's own buffers.
+fn slot_bits(layout: Layout) -> usize {
+    match layout {
+        Layout::Fixed { bits } => bits,
+        Layout::Bytes { offsets } | Layout::List { offsets, .. } => 8 * offsets.width(),
+        Layout::Views { .. } => 8 * VIEW_BYTES,
+        Layout::ListView { starts, .. } => 2 * 8 * starts.width(),
+        Layout::Dictionary { codes, .. } => 8 * codes.width(),
+        Layout::Union(union) => 8 + 32 * usize::from(union.is_dense()),
+        Layout::FixedList { .. } | Layout::Struct { .. } | Layout::RunEnd { .. } => 0,
+    }
+}
+
+/// The bytes of those values that do not fit in their views.
+fn long_bytes(array: &dyn Array, views: &[u128], rows: Range<usize>) -> usize {
+    let nulls = array.nulls();
+    let lengths =
+        rows.filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))).map(|row| views[row] as u32);
+    lengths.map(|length| if length > MAX_INLINE_VIEW_LEN { length as usize } else { 0 }).sum()
+}
