@@ -1,10 +1,34 @@
 //! SQL expressions, bound to columns and evaluated a vector at a time.
-#![allow(unused)]
+//!
+//! `syntax` parses, and `bind` turns each piece of syntax into a [`Node`] through the module of its operator.
+//! Types are settled while binding, so a node is a closure that has little left to decide.
+
+mod arithmetic;
+mod bind;
+mod calendar;
+mod cast;
+mod choice;
+mod compare;
+mod like;
+mod literal;
+mod logic;
+mod membership;
+mod node;
+mod order;
+mod place;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::FieldRef;
 
+use self::node::{Node, Rows};
+use self::place::Source;
 use crate::Result;
 
 /// A column that a name stands for.
@@ -17,8 +41,11 @@ pub(crate) struct Resolved {
 }
 
 /// A Boolean expression. It is `Send + Sync`, and its `Display` is its SQL.
-#[derive(Debug)]
-pub(crate) struct Predicate;
+#[derive(Clone)]
+pub(crate) struct Predicate {
+    source: Arc<Source>,
+    root: Node,
+}
 
 impl Predicate {
     /// Parses and type-checks `sql`, the value of the option `option`. `resolve` is given the parts of each
@@ -28,11 +55,25 @@ impl Predicate {
         sql: &str,
         resolve: &mut dyn FnMut(&[&str]) -> Result<Resolved>,
     ) -> Result<Self> {
-        todo!()
+        let source = Arc::new(Source { option: option.into(), sql: sql.into() });
+        let root = bind::predicate(&syntax::parse(&source)?, &source, resolve)?;
+        Ok(Self { source, root })
     }
 
     /// The rows where the expression is true. `slots` may be empty, hence `rows`.
     pub fn test(&self, slots: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
-        todo!()
+        Ok(logic::rows_that_are(true, &self.root.array(&Rows::all(slots, rows))?))
+    }
+}
+
+impl fmt::Display for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.source.sql.trim())
+    }
+}
+
+impl fmt::Debug for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Predicate").field(&self.source.sql).finish()
     }
 }

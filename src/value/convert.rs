@@ -9,7 +9,8 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType;
 
 use super::decode::{decode, gather, picks};
-use super::{Class, Conformed, float, nested, scaled, with_nulls};
+use super::vector::with_nulls;
+use super::{Class, Conformed, float, nested, scaled};
 use crate::Result;
 
 /// What becomes of `-0.0` and of NaNs with other bits.
@@ -59,7 +60,7 @@ pub(super) fn pick(from: Conformed, picks: &dyn Array) -> Result<Conformed> {
 }
 
 /// Arrow's cast, with failures as errors and not as NULLs.
-pub(super) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 

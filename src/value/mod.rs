@@ -23,11 +23,12 @@ use arrow_schema::{DataType, Field};
 
 pub(crate) use class::{Class, comparable, compared_as, decoded};
 pub(crate) use common::{common_type, holding_both};
+pub(crate) use convert::cast;
 use convert::{Floats, convert};
 pub(crate) use decode::decode;
-pub(crate) use parse::{Unparsed, can_parse, parse};
+pub(crate) use parse::{Unparsed, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;
-pub(crate) use vector::{bits_where, bits_where_pairs, values_of, with_nulls};
+pub(crate) use vector::{bits_where, bits_where_pairs, values_of};
 
 use crate::{Error, Result, Side};
 
@@ -47,6 +48,12 @@ pub(crate) struct Conformed {
 impl Conformed {
     fn exact(values: ArrayRef) -> Self {
         Self { values, misfits: None }
+    }
+
+    /// For tests of equality: a misfit counts as greater than its stand-in.
+    pub fn into_nearest(self) -> Nearest {
+        let rest = |misfit| if misfit { Ordering::Greater } else { Ordering::Equal };
+        Nearest { values: self.values, rests: self.misfits.map(|misfits| misfits.iter().map(rest).collect()) }
     }
 
     /// `misfits` may be set for NULL rows too.
@@ -164,7 +171,7 @@ pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         return Ok(array.clone());
     }
     if Class::of(to) == Class::Text {
-        return convert::cast(&decode(array)?, to);
+        return cast(&decode(array)?, to);
     }
     let Conformed { values, misfits } = convert(array, to, Floats::AsTheyAre)?;
     match misfits.and_then(|misfits| misfits.set_indices().next()) {

@@ -17,7 +17,7 @@ use crate::{BadValue, Error, Side};
 
 /// Why a column of text could not be read.
 pub(crate) enum Unparsed {
-    Value { text: String, wanted: &'static str },
+    Value { text: String, wanted: String },
     Other(Error),
 }
 
@@ -61,10 +61,7 @@ pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed>
     match Class::of(to) {
         Class::Binary => {
             let bytes = cast(&cast(&text, &DataType::Utf8View)?, &DataType::BinaryView)?;
-            let converted = convert(&bytes, to, Floats::AsTheyAre)?;
-            let rest = |misfit| if misfit { Ordering::Greater } else { Ordering::Equal };
-            let rests = converted.misfits.map(|misfits| misfits.iter().map(rest).collect());
-            Ok(Nearest { values: converted.values, rests })
+            Ok(convert(&bytes, to, Floats::AsTheyAre)?.into_nearest())
         }
         Class::Interval(_) => Ok(Nearest { values: intervals(&text, to)?, rests: None }),
         Class::Boolean => booleans(&text),
@@ -81,12 +78,17 @@ fn each_row(
 ) -> Result<(), Unparsed> {
     let visit = |row: Option<&str>| {
         read(row.map(str::trim_ascii))
-            .ok_or_else(|| Unparsed::Value { text: row.unwrap_or("").into(), wanted })
+            .ok_or_else(|| Unparsed::Value { text: row.unwrap_or("").into(), wanted: wanted.into() })
     };
+    texts(text).try_for_each(visit)
+}
+
+/// The rows of plain text in any of its forms.
+pub(crate) fn texts(text: &ArrayRef) -> Box<dyn Iterator<Item = Option<&str>> + '_> {
     match text.data_type() {
-        DataType::Utf8 => text.as_string::<i32>().iter().try_for_each(visit),
-        DataType::LargeUtf8 => text.as_string::<i64>().iter().try_for_each(visit),
-        _ => text.as_string_view().iter().try_for_each(visit),
+        DataType::Utf8 => Box::new(text.as_string::<i32>().iter()),
+        DataType::LargeUtf8 => Box::new(text.as_string::<i64>().iter()),
+        _ => Box::new(text.as_string_view().iter()),
     }
 }
 

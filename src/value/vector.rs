@@ -20,7 +20,7 @@ pub(super) fn array_of(data_type: &DataType, values: Buffer, like: &dyn Array) -
 }
 
 /// `array`, which is not encoded, with other NULLs.
-pub(crate) fn with_nulls(array: &dyn Array, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+pub(super) fn with_nulls(array: &dyn Array, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     Ok(make_array(array.to_data().into_builder().nulls(nulls).build()?))
 }
 
