@@ -24,6 +24,9 @@ pub mod operator;
 
 mod driver;
 
+mod capi;
+
+pub use capi::ffi;
 pub use driver::{BuiltTable, Input, Joined, TableCache, build, join};
 pub use error::{BadValue, Error, ErrorKind, Result};
 pub use memory::MemoryPool;

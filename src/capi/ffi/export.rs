@@ -1,0 +1,113 @@
+//! Hands batches and streams to a host.
+
+use std::ffi::{CString, c_char, c_int};
+
+use arrow_array::{Array, RecordBatch, StructArray};
+use arrow_schema::SchemaRef;
+
+use super::release::release_strays;
+use super::{ArrowArray, ArrowArrayStream, ArrowSchema, export_schema};
+use crate::error::contain;
+use crate::{Error, ErrorKind, Result};
+
+/// `batch` as a struct array, which the host must release. It outlives whatever made it.
+pub fn export_batch(batch: RecordBatch) -> ArrowArray {
+    ArrowArray::new(&StructArray::from(batch).into_data())
+}
+
+/// A stream of what `next` returns, which the host must release.
+///
+/// A panic becomes an error. After an error every read fails, so a result never just looks short.
+pub fn export_stream(
+    schema: SchemaRef,
+    next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
+) -> ArrowArrayStream {
+    let exported = Box::new(Exported { schema, next: Box::new(next), failure: None });
+    ArrowArrayStream {
+        get_schema: Some(get_schema),
+        get_next: Some(get_next),
+        get_last_error: Some(get_last_error),
+        release: Some(release),
+        private_data: Box::into_raw(exported).cast(),
+    }
+}
+
+/// A message as C text. Users' values in it may hold a NUL.
+pub(crate) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+struct Exported {
+    schema: SchemaRef,
+    next: Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>,
+    failure: Option<(c_int, CString)>,
+}
+
+/// # Safety
+/// `stream` is NULL, released, or a live stream from `export_stream` that no other thread is using.
+unsafe fn state<'a>(stream: *mut ArrowArrayStream) -> Option<&'a mut Exported> {
+    // SAFETY: the caller's promise. `release` sets `private_data` to NULL.
+    unsafe { stream.as_ref()?.private_data.cast::<Exported>().as_mut() }
+}
+
+/// Writes what `make` returns to `out`, or keeps its error and returns an `errno`.
+///
+/// # Safety
+/// As for `state`, and `out` is NULL or can be written.
+unsafe fn answer<T>(
+    stream: *mut ArrowArrayStream,
+    out: *mut T,
+    make: fn(&mut Exported) -> Result<T>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let Some(state) = (unsafe { state(stream) }) else { return libc::EINVAL };
+    if state.failure.is_none() {
+        match contain(|| if out.is_null() { Err(Error::invalid("out is NULL")) } else { make(state) }) {
+            // SAFETY: the caller's promise, and `out` is not NULL.
+            Ok(value) => unsafe { out.write(value) },
+            Err(error) => state.failure = Some((errno(error.kind()), c_text(&error.to_string()))),
+        }
+    }
+    state.failure.as_ref().map_or(0, |(code, _)| *code)
+}
+
+fn errno(kind: ErrorKind) -> c_int {
+    match kind {
+        ErrorKind::Invalid | ErrorKind::State | ErrorKind::Data => libc::EINVAL,
+        ErrorKind::Memory => libc::ENOMEM,
+        ErrorKind::Cancelled => libc::ECANCELED,
+        ErrorKind::Input | ErrorKind::Spill | ErrorKind::Internal => libc::EIO,
+    }
+}
+
+unsafe extern "C" fn get_schema(stream: *mut ArrowArrayStream, out: *mut ArrowSchema) -> c_int {
+    // SAFETY: the interface's rules for a consumer.
+    unsafe { answer(stream, out, |state| export_schema(&state.schema)) }
+}
+
+unsafe extern "C" fn get_next(stream: *mut ArrowArrayStream, out: *mut ArrowArray) -> c_int {
+    // SAFETY: the interface's rules for a consumer.
+    unsafe { answer(stream, out, |state| Ok((state.next)()?.map_or_else(ArrowArray::empty, export_batch))) }
+}
+
+unsafe extern "C" fn get_last_error(stream: *mut ArrowArrayStream) -> *const c_char {
+    // SAFETY: the interface's rules for a consumer.
+    let failure = unsafe { state(stream) }.and_then(|state| state.failure.as_ref());
+    failure.map_or(std::ptr::null(), |(_, message)| message.as_ptr())
+}
+
+unsafe extern "C" fn release(stream: *mut ArrowArrayStream) {
+    // SAFETY: the interface's rules for a consumer. The state came from a box, and is unlinked here.
+    let state = unsafe {
+        let Some(state) = state(stream) else { return };
+        let state = Box::from_raw(state);
+        stream.write(ArrowArrayStream::empty());
+        state
+    };
+    // A release has no way to report an error.
+    let _ = contain(|| {
+        drop(state);
+        release_strays();
+        Ok(())
+    });
+}

@@ -1,0 +1,130 @@
+//! Schemas, in and out.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Arc;
+
+use arrow_schema::ffi::Flags;
+use arrow_schema::{DataType, Schema, SchemaRef};
+
+use super::ArrowSchema;
+use crate::{Error, Result};
+
+/// Code recurses over types, so their depth is bounded. Arrow's own readers stop here too.
+const MOST_LEVELS: usize = 64;
+
+/// The columns that a host's schema describes. The host keeps the schema.
+pub(crate) fn import_schema(schema: &ArrowSchema) -> Result<SchemaRef> {
+    let refuse = |cause: String| Error::invalid(format!("bad Arrow schema: {cause}"));
+    if schema.release.is_none() {
+        return Err(refuse("it was already released".into()));
+    }
+    check_pointers(schema, 0).map_err(refuse)?;
+    if schema.format() != "+s" {
+        return Err(refuse(format!(
+            "an input is a struct of columns, but its format is {:?}",
+            schema.format()
+        )));
+    }
+    let schema = Schema::try_from(schema).map_err(|cause| refuse(cause.to_string()))?;
+    for field in schema.fields() {
+        check_type(field.data_type())
+            .map_err(|cause| refuse(format!("column {:?}: {cause}", field.name())))?;
+    }
+    Ok(Arc::new(schema))
+}
+
+/// Rules out what makes arrow-rs's parser panic.
+fn check_pointers(schema: &ArrowSchema, level: usize) -> Result<(), String> {
+    if level > MOST_LEVELS {
+        return Err(format!("types nest more than {MOST_LEVELS} levels deep"));
+    }
+    let name = text(schema.name)?.unwrap_or_default();
+    let format = text(schema.format)?.ok_or_else(|| format!("field {name:?} has no format"))?;
+    let expected = match format.split(':').next() {
+        Some("+s" | "+ud" | "+us") => schema.n_children.max(0),
+        Some("+r") => 2,
+        _ => format.starts_with('+').into(),
+    };
+    if schema.n_children != expected {
+        return Err(format!("field {name:?} of format {format:?} has {} children", schema.n_children));
+    }
+    for index in 0..schema.n_children as usize {
+        // SAFETY: the interface has `children` hold `n_children` pointers to schemas.
+        let child = unsafe { pointee(schema.children, index) };
+        check_pointers(child.ok_or_else(|| format!("field {name:?} has a NULL child"))?, level + 1)?;
+    }
+    schema.dictionary().map_or(Ok(()), |values| check_pointers(values, level + 1))
+}
+
+/// Item `index` of a list of pointers, unless the list or the item is NULL.
+///
+/// # Safety
+/// `list` is NULL or has that item, which is NULL or valid for `'a`.
+pub(super) unsafe fn pointee<'a, T>(list: *mut *mut T, index: usize) -> Option<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { if list.is_null() { None } else { list.add(index).read().as_ref() } }
+}
+
+fn text<'a>(pointer: *const c_char) -> Result<Option<&'a str>, String> {
+    // SAFETY: the interface has names and formats end in NUL, and they are read while their schema lives.
+    let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
+    text.map(|text| text.to_str().map_err(|_| format!("{text:?} is not UTF-8"))).transpose()
+}
+
+/// Rules out types that parse, but that no array can have.
+fn check_type(data_type: &DataType) -> Result<(), String> {
+    let sound = match data_type {
+        DataType::FixedSizeBinary(size) | DataType::FixedSizeList(_, size) => *size >= 0,
+        DataType::Dictionary(codes, _) => codes.is_dictionary_key_type(),
+        DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type(),
+        DataType::Map(entries, _) => matches!(entries.data_type(), DataType::Struct(pair) if pair.len() == 2),
+        _ => true,
+    };
+    if !sound {
+        return Err(format!("{data_type} is not an Arrow type"));
+    }
+    child_types(data_type).into_iter().try_for_each(check_type)
+}
+
+/// The types of the children, or of a dictionary's values.
+pub(super) fn child_types(data_type: &DataType) -> Vec<&DataType> {
+    use DataType::*;
+    match data_type {
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _)
+        | Map(item, _) => {
+            vec![item.data_type()]
+        }
+        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
+        RunEndEncoded(ends, values) => vec![ends.data_type(), values.data_type()],
+        Dictionary(_, values) => vec![values],
+        _ => Vec::new(),
+    }
+}
+
+/// `schema` for a host, which must release it.
+pub fn export_schema(schema: &Schema) -> Result<ArrowSchema> {
+    let mut exported = ArrowSchema::try_from(schema)?;
+    restore_flags(&mut exported, &DataType::Struct(schema.fields().clone()));
+    Ok(exported)
+}
+
+/// arrow-rs drops the flag of a map with sorted keys, and says that no dictionary holds a NULL.
+fn restore_flags(schema: &mut ArrowSchema, data_type: &DataType) {
+    if matches!(data_type, DataType::Map(_, true)) {
+        schema.flags |= Flags::MAP_KEYS_SORTED.bits();
+    }
+    for (index, child_type) in child_types(data_type).into_iter().enumerate() {
+        // SAFETY: arrow-rs made `schema` from `data_type`, so it owns this dictionary or child.
+        let child =
+            unsafe { schema.dictionary.as_mut().unwrap_or_else(|| &mut **schema.children.add(index)) };
+        if !schema.dictionary.is_null() {
+            child.flags |= Flags::NULLABLE.bits();
+        }
+        restore_flags(child, child_type);
+    }
+}
