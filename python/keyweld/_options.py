@@ -1,0 +1,82 @@
+"""The options' types, and their way to the engine, which checks them."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from keyweld._native import Error
+
+Names: TypeAlias = str | Sequence[str]
+Kind: TypeAlias = Literal[
+    "inner",
+    "left",
+    "right",
+    "full",
+    "semi",
+    "anti",
+    "right-semi",
+    "right-anti",
+    "mark",
+    "not-in",
+    "single",
+    "cross",
+]
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that `keyweld.join` describes."""
+
+    left_on: Names | None
+    right_on: Names | None
+    how: Kind
+    exists: bool
+    condition: str | None
+    filter: str | None
+    select: Names | None
+    nulls_equal: bool | Sequence[bool]
+    suffix: str
+    ordered: bool
+    reorder: bool
+    row_numbers: bool
+    count_matches: bool
+    build: Literal["auto", "left", "right"]
+    threads: int | None
+    batch_rows: int | None
+    memory_limit: int | str | None
+    spill: bool
+    spill_dir: str | os.PathLike[str] | None
+    disk_limit: int | str | None
+    max_spill_rounds: int | None
+    kernel: Literal["portable", "avx2", "avx512", "neon"] | None
+    partitions: int | None
+    prefetch: int | None
+    queue_depth: int | None
+    seed: int | None
+    settings: str | os.PathLike[str] | None
+    validate: bool
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # A set has no order in which to pair keys.
+    if isinstance(value, Iterable) and not isinstance(value, (bytes, Set)):
+        return list(value)
+    if hasattr(value, "__index__"):
+        return operator.index(value)
+    raise TypeError(f"{value!r} is not text, a number or a list")
+
+
+_to_json = json.JSONEncoder(default=_plain, allow_nan=False).encode
+
+
+def encode(options: Mapping[str, object], **more: object) -> str:
+    """All options as one JSON object."""
+    try:
+        return _to_json({**options, **more})
+    except (TypeError, ValueError) as cause:
+        raise Error(f"bad option: {cause}") from cause

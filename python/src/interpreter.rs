@@ -1,0 +1,115 @@
+//! Living beside the interpreter: its lock, its signals and its exit.
+
+use std::ffi::{c_int, c_void};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use keyweld::{ErrorKind, Result};
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+use crate::error;
+
+/// A check takes the GIL, which can mean a wait of 5 ms for a busy Python thread.
+const SIGNAL_CHECK_PERIOD: Duration = Duration::from_millis(50);
+
+static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+pub fn note_main_thread(py: Python<'_>) -> PyResult<()> {
+    let ident = py.import("threading")?.call_method0("main_thread")?.getattr("ident")?.extract()?;
+    MAIN_THREAD.store(ident, Relaxed);
+    Ok(())
+}
+
+fn on_main_thread() -> bool {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() as usize == MAIN_THREAD.load(Relaxed) }
+}
+
+/// Runs `work` with the GIL, unless Python is exiting.
+pub fn attached<T>(work: impl FnOnce(Python<'_>) -> Result<T>) -> Result<T> {
+    Python::try_attach(work)
+        .unwrap_or_else(|| Err(keyweld::Error::new(ErrorKind::Cancelled, "Python is exiting")))
+}
+
+/// Runs `work` without the GIL, for a consumer that may or may not hold it.
+///
+/// A thread that lacks the GIL must not ask for it: its holder may be waiting for that thread.
+pub fn detached<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    type Check = unsafe extern "C" fn() -> c_int;
+    // Every CPython exports this function, but the stable ABI does not list it.
+    // SAFETY: the symbol is absent, which gives `None`, or has this signature.
+    static HOLDS_GIL: LazyLock<Option<Check>> = LazyLock::new(|| unsafe {
+        std::mem::transmute::<*mut c_void, Option<Check>>(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            c"PyGILState_Check".as_ptr(),
+        ))
+    });
+    // SAFETY: any thread may call it at any time.
+    if HOLDS_GIL.is_some_and(|holds_gil| unsafe { holds_gil() } == 1) {
+        attached(|py| py.detach(work))
+    } else {
+        work()
+    }
+}
+
+/// A hook for an input, which lets Ctrl-C end the join.
+pub fn signal_hook() -> impl FnMut() -> Result<()> + Send {
+    let mut checked = Instant::now();
+    move || {
+        if checked.elapsed() < SIGNAL_CHECK_PERIOD || !on_main_thread() {
+            return Ok(());
+        }
+        checked = Instant::now();
+        attached(|py| py.check_signals().map_err(|raised| error::from_python(py, "a signal handler", raised)))
+    }
+}
+
+/// A stream can only report a message, so an interrupt that ended it is raised as soon as Python runs again.
+pub fn pass_on_interrupt() {
+    extern "C" fn raise(exception: *mut c_void) -> c_int {
+        // SAFETY: Python makes each pending call once, with the box from below.
+        let exception = unsafe { Box::from_raw(exception.cast::<PyErr>()) };
+        Python::attach(|py| exception.restore(py));
+        -1
+    }
+    let Some(cause) = error::take_cause().filter(|_| on_main_thread()) else { return };
+    Python::try_attach(|py| {
+        if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) {
+            // SAFETY: `raise` takes the box. If Python's queue is full, the box leaks.
+            unsafe { ffi::Py_AddPendingCall(Some(raise), Box::into_raw(Box::new(cause)).cast()) };
+        }
+    });
+}
+
+/// Runs `work`, which calls Python code.
+///
+/// Before 3.14, an exiting Python ends daemon threads by unwinding them, and unwinding through Rust
+/// aborts the process. Such a thread sleeps here instead, as it does in later versions.
+pub fn until_exit<T>(work: impl FnOnce() -> T) -> T {
+    struct Sleeper;
+    impl Drop for Sleeper {
+        fn drop(&mut self) {
+            while !std::thread::panicking() {
+                std::thread::park();
+            }
+        }
+    }
+    let sleeper = Sleeper;
+    let result = work();
+    std::mem::forget(sleeper);
+    result
+}
+
+/// Calls a user's `function`, which may be running when Python exits.
+pub fn call<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    type Plain = unsafe extern "C" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
+    type MayUnwind = unsafe extern "C-unwind" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
+    // SAFETY: the two ABIs differ only in allowing an unwind; `black_box` hides PyO3's promise that
+    // there is none. The GIL is held, and the call returns a new reference or sets an exception.
+    unsafe {
+        let call = std::hint::black_box(std::mem::transmute::<Plain, MayUnwind>(ffi::PyObject_CallNoArgs));
+        Bound::from_owned_ptr_or_err(function.py(), until_exit(|| call(function.as_ptr())))
+    }
+}

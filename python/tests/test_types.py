@@ -1,0 +1,88 @@
+"""Arrow's integration files, which hold every type, as payloads and as keys."""
+
+from pathlib import Path
+
+import keyweld
+import pyarrow as pa
+import pytest
+
+FILES = sorted((Path(__file__).parents[3] / "shared/data/arrow-integration").glob("*.arrow"))
+each_file = pytest.mark.parametrize("path", FILES, ids=[path.stem for path in FILES])
+each_way = pytest.mark.parametrize(
+    "way", [{}, {"stress": {"table_rows": 3, "morsel_rows": 2}}], ids=["fits", "spills"]
+)
+
+
+def read(path):
+    table = pa.ipc.open_file(path).read_all()
+    return table.rename_columns([f"c{index}" for index in range(table.num_columns)])
+
+
+def numbered(table, name):
+    return table.append_column(name, pa.array(range(table.num_rows), pa.int64()))
+
+
+def values(column):
+    """Python values. Some times and intervals have none, and are read as integers."""
+    kind = column.type
+    if pa.types.is_temporal(kind) and kind.bit_width <= 64:
+        column = pa.chunked_array(
+            [chunk.view(f"int{kind.bit_width}") for chunk in column.chunks], f"int{kind.bit_width}"
+        )
+    return column.to_pylist()
+
+
+def columns(table):
+    """pyarrow cannot make Python objects of two interval types, but its cast-free view reaches them through C."""
+    for index, field in enumerate(table.schema):
+        if str(field.type) in ("month_interval", "day_time_interval"):
+            yield (
+                field,
+                [table.select([index]).slice(row, 1).to_string(preview_cols=1) for row in range(len(table))],
+            )
+        else:
+            yield field, values(table.column(index))
+
+
+@each_file
+@each_way
+@pytest.mark.parametrize("build", ["left", "right"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_payloads(path, side, build, way):
+    table = read(path)
+    count = table.num_rows
+    picks = pa.table({"k": [*range(count + 1), *range(0, count, 2)]})
+    inputs = (numbered(table, "k"), picks) if side == "left" else (picks, numbered(table, "k"))
+    result = pa.table(keyweld.join(*inputs, on="k", how="full", build=build, batch_rows=5, **way))
+    result.validate(full=False)
+    found = result["k"].to_pylist()
+    assert sorted(found) == sorted(picks["k"].to_pylist())
+    for (before, old), (after, new) in zip(columns(table), columns(result.drop_columns("k")), strict=True):
+        assert after.metadata == before.metadata
+        assert after.type == before.type or pa.types.is_union(before.type)
+        for row, value in zip(found, new, strict=True):
+            assert value == old[row] if row < count else value is None or "null" in value
+
+
+def can_be_key(kind):
+    if isinstance(kind, pa.BaseExtensionType):
+        return can_be_key(kind.storage_type)
+    nested = (can_be_key(kind.field(index).type) for index in range(kind.num_fields))
+    return not (pa.types.is_union(kind) or pa.types.is_map(kind)) and all(nested)
+
+
+@each_file
+@each_way
+def test_keys(path, way):
+    table = read(path)
+    for field, keys in columns(table):
+        side = table.select([field.name])
+        options = {"on": field.name, "select": ["l", "r"], "nulls_equal": True, **way}
+        inputs = numbered(side, "l"), numbered(side, "r")
+        if not can_be_key(field.type):
+            with pytest.raises(keyweld.Error, match=field.name):
+                keyweld.join(*inputs, **options)
+            continue
+        result = pa.table(keyweld.join(*inputs, **options))
+        expected = [(i, j) for i, a in enumerate(keys) for j, b in enumerate(keys) if a == b]
+        assert sorted(zip(*result.to_pydict().values(), strict=True)) == expected, field
