@@ -24,11 +24,17 @@ pub mod operator;
 
 mod driver;
 
+mod explain;
+mod hierarchy;
+
 mod capi;
 
 pub use capi::ffi;
+
 pub use driver::{BuiltTable, Input, Joined, TableCache, build, join};
 pub use error::{BadValue, Error, ErrorKind, Result};
+pub use explain::{Explainer, Plan};
+pub use hierarchy::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
 pub use memory::MemoryPool;
 pub use operator::Control;
 pub use side::Side;

@@ -78,8 +78,11 @@ pub(super) fn interval(amount: &Node, interval: &Interval) -> Result<Node> {
         .map(|written| format!("{written} {unit}"))
         .filter(|words| words.contains(char::is_alphabetic));
     let words = words.filter(|_| interval.last_field.is_none());
-    let value = words.and_then(|words| parse_interval_month_day_nano(&words).ok()).ok_or_else(|| {
-        amount.place.invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
-    })?;
+    let value =
+        words.and_then(|words| parse_interval_month_day_nano(words.trim()).ok()).ok_or_else(|| {
+            amount
+                .place
+                .invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
+        })?;
     Ok(Node::constant(Arc::new(IntervalMonthDayNanoArray::from(vec![value])), &amount.place))
 }

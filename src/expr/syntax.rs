@@ -14,7 +14,11 @@ use crate::Result;
 const MOST_BYTES: usize = 4 << 20;
 /// A chain of operators parses to a tree as deep as it is long, which is dropped by recursion.
 const MOST_OPERATORS: usize = 5_000;
-const MOST_NESTING: usize = 64;
+const MOST_NESTING: usize = 100;
+/// The parser takes some 20 KiB of stack for each level of nesting, which a host's thread may not have.
+/// Beyond this many tokens it gets a thread of its own.
+const MOST_TOKENS_ON_HOST_STACK: usize = 24;
+const PARSER_STACK: usize = 16 << 20;
 
 pub(super) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
 pub(super) const NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
@@ -118,6 +122,20 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Expr> {
         return Err(start.moved_to(token.span.start).invalid(cause));
     }
     let tokens = respell_distinct(tokens);
+    if tokens.len() <= MOST_TOKENS_ON_HOST_STACK {
+        return parse_tokens(tokens, &start);
+    }
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new()
+            .stack_size(PARSER_STACK)
+            .spawn_scoped(scope, || parse_tokens(tokens, &start));
+        let parser =
+            parser.map_err(|error| start.invalid(format!("the parser's thread did not start: {error}")))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_tokens(tokens: Vec<TokenWithSpan>, start: &Place) -> Result<Expr> {
     let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
     let mut parser =
         Parser::new(&Conditions).with_recursion_limit(MOST_NESTING + 1).with_tokens_with_locations(tokens);

@@ -376,21 +376,23 @@ fn size_and_nesting_have_limits() {
         table.check(&[
             (&format!("{}a = 1", "a = 0 OR ".repeat(2000)), "T"),
             (&format!("{}a = 191", "a + ".repeat(190)), "T"),
-            (&nested("(", ")", 60), "T"),
-            (&nested("CASE WHEN a = 1 THEN ", " END", 60), "T"),
+            (&nested("(", ")", 95), "T"),
+            (&nested("CASE WHEN a = 1 THEN ", " END", 95), "T"),
         ]);
         table.fails(
             ErrorKind::Invalid,
             &[
                 (&nested("1+", "", 100_000), "at most 5000 operators"),
                 (&nested("1+", "", 4_990), "at most 200 operators"),
-                (&nested("(", ")", 100_000), "nested at most 64"),
-                (&nested("NOT ", "", 1000), "nested at most 64"),
-                (&nested("COALESCE(", ")", 1000), "nested at most 64"),
+                (&nested("(", ")", 100_000), "nested at most 100"),
+                (&nested("NOT ", "", 1000), "nested at most 100"),
+                (&nested("COALESCE(", ")", 1000), "nested at most 100"),
                 (&nested("CAST(", "", 60), "expected"),
                 (&nested("CASE ", "", 60), "expected"),
-                (&nested("a.", "(", 1000), "expected"),
-                (&nested("a.(", "", 60), "expected"),
+                (&nested("a.", "(", 1000), "nested at most 100"),
+                (&nested("a.", "", 60).replace("= 1", "(,"), "expected"),
+                (&nested("a.a(", "", 40), "expected"),
+                (&nested("a.(", "", 40), "expected"),
                 (&nested("INTERVAL ", "", 100_000), "expected"),
                 (&nested("ARRAY<", "", 4000), "at most 200 operators"),
                 (
@@ -401,4 +403,13 @@ fn size_and_nesting_have_limits() {
         );
     };
     std::thread::Builder::new().stack_size(1 << 20).spawn(checks).unwrap().join().unwrap();
+}
+
+#[test]
+fn the_examples_in_the_manual_are_true() {
+    let blocks = include_str!("../../docs/expressions.md").split("```sql\n").skip(1);
+    let examples = Vec::from_iter(blocks.flat_map(|block| block.lines().take_while(|line| *line != "```")));
+    assert!(examples.len() > 10);
+    let table = table!(qty: Int32Array::from(vec![0]), csv: StringArray::from(vec!["9.5"]));
+    table.check(&Vec::from_iter(examples.into_iter().map(|example| (example, "T"))));
 }

@@ -1,7 +1,7 @@
 //! What to join: options, their checks, and the plan that they give.
 
 mod kind;
-mod loose;
+pub(crate) mod loose;
 mod options;
 mod settings;
 
