@@ -36,9 +36,11 @@ pub use error::{BadValue, Error, ErrorKind, Result};
 pub use explain::{Explainer, Plan};
 pub use hierarchy::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
 pub use memory::MemoryPool;
+#[doc(hidden)]
+pub use names::suggest;
 pub use operator::Control;
 pub use side::Side;
 pub use simd::Kernel;
 pub use spec::{JoinKind, Options, PairCondition, Settings, Stress};
 pub use stats::{Phase, Stats};
-pub use value::UNTYPED;
+pub use value::{UNTYPED, parse_text};

@@ -1,7 +1,7 @@
 //! Help with mistyped names.
 
 /// The end of a message about the unknown name `typed`: the nearest of `known`, or else a list of them.
-pub(crate) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 20;
     let known: Vec<&str> = known.into_iter().collect();
     let folded = typed.to_lowercase();

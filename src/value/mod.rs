@@ -149,6 +149,33 @@ pub(crate) fn conform(array: &ArrayRef, field: &Field, side: Side, key_type: &Da
     canonical(array, key_type)
 }
 
+/// Reads `text`, the values of the column named `column`, as values of `to`, by the rules for [`UNTYPED`] text.
+///
+/// A value that does not parse, or that `to` cannot hold exactly, is an error with a [`BadValue`](crate::BadValue).
+pub fn parse_text(text: &ArrayRef, column: &str, to: &DataType) -> Result<ArrayRef> {
+    if Class::of(text.data_type()) != Class::Text || !can_parse(to) || decoded(to) != to {
+        return Err(Error::invalid(format!(
+            "column {column:?} ({}) cannot be read as {to}",
+            text.data_type()
+        )));
+    }
+    let refuse = |value: String, cause: String| {
+        let bad_value = crate::BadValue { side: Side::default(), column: column.into(), value };
+        Error::about(bad_value, format!("column {column:?}: {cause}"))
+    };
+    let Nearest { values, rests } =
+        parse(text, to).map_err(|unparsed| match (unparsed.cause(), unparsed) {
+            (cause, Unparsed::Value { text, .. }) => refuse(text, cause),
+            (_, Unparsed::Other(error)) => error,
+        })?;
+    let Some(row) = rests.and_then(|rests| rests.iter().position(|rest| rest.is_ne())) else {
+        return Ok(values);
+    };
+    let value = array_value_to_string(text, row)?;
+    let cause = format!("{value:?} does not fit in {to} exactly");
+    Err(refuse(value, cause))
+}
+
 /// `array` in the comparable type `to`, with one zero and one NaN.
 pub(crate) fn canonical(array: &ArrayRef, to: &DataType) -> Result<Conformed> {
     convert(array, to, Floats::Canonical)

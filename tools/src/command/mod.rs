@@ -1,0 +1,6 @@
+//! The commands that join files.
+
+mod join;
+mod summary;
+
+pub use join::join;

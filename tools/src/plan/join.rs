@@ -1,0 +1,277 @@
+//! The plan of one join of two files.
+//!
+//! Some columns are compared in one form and written in another: keys under `--trim` or `--ignore-case`,
+//! and JSON numbers. The join sees the compared form under the column's name, and carries the
+//! *original* as a hidden column, which takes its place in the output.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail};
+use arrow_array::RecordBatchReader;
+use arrow_schema::{DataType, Schema};
+use keyweld::{Input, JoinKind, Options, Side};
+
+use super::expression::{quoted, rewrite};
+use super::output::OutputColumns;
+use super::table::{ColumnType, Table, apply_types};
+use crate::names;
+use crate::read::{Conversion, Source, is_json_text, is_text, number_type};
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+/// Metadata by which an output column is traced to its input, in the trial plan.
+const ORIGIN: &str = "keyweld.origin";
+
+/// A table and one of its columns.
+type Place = (usize, usize);
+
+/// What the user asked for beyond the library's options.
+pub struct Wishes<'a> {
+    pub keys: Conversion,
+    pub types: &'a [ColumnType],
+    pub typed_output: bool,
+}
+
+pub struct JoinPlan {
+    /// Left and right.
+    pub tables: [Table; 2],
+    pub options: Options,
+    /// The left and the right column of each key.
+    pub keys: Vec<[usize; 2]>,
+    /// Each with the place of the column that carries it.
+    originals: Vec<(Place, usize)>,
+    /// For each output column, the originals that are written in its place.
+    replaced: Vec<Vec<String>>,
+}
+
+/// An output column, and the input columns that its values come from.
+struct Shown {
+    name: String,
+    from: Vec<Place>,
+}
+
+impl JoinPlan {
+    pub fn new([left, right]: [Source; 2], options: Options, wishes: &Wishes) -> Result<Self> {
+        let mut tables = [Table::new("left", left), Table::new("right", right)];
+        apply_types(&mut tables, wishes.types)?;
+        if wishes.typed_output {
+            tables.iter_mut().for_each(Table::type_numbers);
+        }
+        let mut plan =
+            Self { tables, options, keys: Vec::new(), originals: Vec::new(), replaced: Vec::new() };
+        plan.find_keys()?;
+        for [left, right] in plan.keys.clone() {
+            plan.prepare_key([(LEFT, left), (RIGHT, right)], wishes.keys);
+        }
+        let all = plan.all_outputs()?;
+        let mut needed: HashSet<Place> =
+            plan.keys.iter().flat_map(|key| [(LEFT, key[LEFT]), (RIGHT, key[RIGHT])]).collect();
+        let [condition, filter] = [plan.options.condition.take(), plan.options.filter.take()];
+        plan.options.condition = condition.map(|sql| plan.respell(&sql, &all, &mut needed)).transpose()?;
+        plan.options.filter = filter.map(|sql| plan.respell(&sql, &all, &mut needed)).transpose()?;
+        plan.select(&all, &mut needed)?;
+        for (side, table) in plan.tables.iter_mut().enumerate() {
+            let unneeded =
+                table.columns.iter_mut().enumerate().filter(|(at, _)| !needed.contains(&(side, *at)));
+            unneeded.for_each(|(_, column)| column.skip());
+        }
+        Ok(plan)
+    }
+
+    /// The columns to write, given those that the join returns.
+    pub fn output(&self, joined: &Schema) -> Result<OutputColumns> {
+        let hidden: Vec<&str> =
+            self.originals.iter().map(|&((side, _), at)| self.name_of((side, at))).collect();
+        OutputColumns::new(joined, &hidden, &self.replaced)
+    }
+
+    /// Adds the file and the line to an error about one value.
+    pub fn locate(&self, error: keyweld::Error) -> anyhow::Error {
+        let Some(bad) = error.bad_value() else { return error.into() };
+        let place = self.tables[usize::from(bad.side == Side::Right)].place_of(&bad.column, &bad.value);
+        anyhow::Error::from(error).context(place)
+    }
+
+    fn name_of(&self, (side, at): Place) -> &str {
+        self.tables[side].columns[at].field.name()
+    }
+
+    fn original_of(&self, place: Place) -> Option<Place> {
+        self.originals.iter().find(|(of, _)| *of == place).map(|&(_, at)| (place.0, at))
+    }
+
+    /// The sides whose value a key named by `--on` shows.
+    fn sides_of_shared_key(&self) -> &'static [usize] {
+        match self.options.how {
+            JoinKind::Right | JoinKind::RightSemi | JoinKind::RightAnti => &[RIGHT],
+            JoinKind::Full => &[LEFT, RIGHT],
+            _ => &[LEFT],
+        }
+    }
+
+    /// The input columns behind `name`, if it is a key named by `--on`.
+    fn shared_key(&self, name: &str) -> Option<Vec<Place>> {
+        let key = self.keys[self.options.on.iter().position(|key| key == name)?];
+        Some(self.sides_of_shared_key().iter().map(|&side| (side, key[side])).collect())
+    }
+
+    fn find_keys(&mut self) -> Result<()> {
+        let Options { on, left_on, right_on, .. } = &self.options;
+        for (left, right) in on.iter().zip(on).chain(left_on.iter().zip(right_on)) {
+            self.keys.push([self.tables[LEFT].find(left)?, self.tables[RIGHT].find(right)?]);
+        }
+        let names = |side| self.keys.iter().map(|key| self.name_of((side, key[side])).to_owned()).collect();
+        if on.is_empty() {
+            (self.options.left_on, self.options.right_on) = (names(LEFT), names(RIGHT));
+            return Ok(());
+        }
+        self.options.on = names(self.sides_of_shared_key()[0]);
+        for (key, name) in self.keys.iter().zip(&self.options.on) {
+            for (table, &at) in self.tables.iter_mut().zip(key) {
+                table.columns[at].field.set_name(name);
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare_key(&mut self, key: [Place; 2], conversion: Conversion) {
+        let fields = key.map(|(side, at)| self.tables[side].columns[at].field.clone());
+        let types = fields.each_ref().map(|field| number_type(field).unwrap_or(field.data_type().clone()));
+        let meets_float = types.iter().any(DataType::is_floating);
+        for (place @ (side, at), field) in key.into_iter().zip(&fields) {
+            if let Some(exact) = number_type(field) {
+                self.keep_original(place);
+                self.tables[side].columns[at].set_type(if meets_float { DataType::Float64 } else { exact });
+            } else if conversion != Conversion::default() && types.iter().all(is_text) {
+                self.keep_original(place);
+                let column = &mut self.tables[side].columns[at];
+                column.field.set_data_type(DataType::Utf8);
+                column.conversion = conversion;
+            }
+        }
+    }
+
+    fn keep_original(&mut self, place @ (side, at): Place) {
+        if self.original_of(place).is_some() {
+            return;
+        }
+        let mut name = format!("{} as written {}", self.name_of(place), self.tables[side].alias);
+        while self.tables.iter().any(|table| table.names().contains(&name.as_str())) {
+            name.push('_');
+        }
+        let columns = &mut self.tables[side].columns;
+        let mut original = columns[at].clone();
+        original.field.set_name(name);
+        self.originals.push((place, columns.len()));
+        columns.push(original);
+    }
+
+    /// Every column that the join can return, from a trial plan, since the library gives them their names.
+    fn all_outputs(&self) -> Result<Vec<Shown>> {
+        let marked = |side: usize| {
+            let table = &self.tables[side];
+            let fields = table.columns[..table.source.fields.len()].iter().enumerate().map(|(at, column)| {
+                let mut field = column.field.clone();
+                field.metadata_mut().insert(ORIGIN.into(), (2 * at + side).to_string());
+                field
+            });
+            Input::from_batches(Schema::new(fields.collect::<Vec<_>>()).into(), Vec::new())
+        };
+        let options = Options { select: None, condition: None, filter: None, ..self.options.clone() };
+        let schema = keyweld::join(marked(LEFT), marked(RIGHT), &options)?.schema();
+        let shown = schema.fields().iter().map(|field| {
+            let origin = field.metadata().get(ORIGIN).and_then(|origin| origin.parse::<usize>().ok());
+            let own = origin.map(|origin| (origin % 2, origin / 2)).into_iter().collect();
+            Shown { name: field.name().clone(), from: self.shared_key(field.name()).unwrap_or(own) }
+        });
+        Ok(shown.collect())
+    }
+
+    /// `sql` with the exact names of its columns, which are added to `needed`.
+    fn respell(&mut self, sql: &str, outputs: &[Shown], needed: &mut HashSet<Place>) -> Result<String> {
+        let side_named =
+            |word: &str| ["left", "right"].iter().position(|side| word.eq_ignore_ascii_case(side));
+        rewrite(
+            sql,
+            |word| side_named(word).is_some(),
+            |table, typed| {
+                let sides = table.and_then(side_named).map_or(LEFT..=RIGHT, |side| side..=side);
+                let places = sides
+                    .flat_map(|side| (0..self.tables[side].source.fields.len()).map(move |at| (side, at)));
+                let mut known: Vec<(&str, Place)> =
+                    places.map(|place| (self.name_of(place), place)).collect();
+                if table.is_none() {
+                    let renamed =
+                        outputs.iter().filter_map(|shown| Some((shown.name.as_str(), *shown.from.first()?)));
+                    known.extend(renamed.filter(|&(name, place)| name != self.name_of(place)));
+                }
+                let (all, places): (Vec<&str>, Vec<Place>) = known.into_iter().unzip();
+                let found = names::matches(&all, typed);
+                let Some(name) = found.first().map(|&at| all[at].to_owned()) else { return Ok(None) };
+                if let Some(&other) = found.iter().find(|&&at| all[at] != name) {
+                    bail!("{typed:?} in {sql:?} may mean {name:?} or {:?}", all[other]);
+                }
+                let shared = self.shared_key(&name).filter(|_| table.is_none());
+                let is_one_value = shared.is_some() || found.len() == 1;
+                let meant = shared.unwrap_or_else(|| found.iter().map(|&at| places[at]).collect());
+                let as_written = self.use_in_expression(&meant, needed).filter(|_| is_one_value);
+                Ok(as_written.or_else(|| (name != typed).then(|| quoted(table, &name))))
+            },
+        )
+    }
+
+    /// Gives the expression to use in place of the name, if the columns are keys that matching has changed.
+    fn use_in_expression(&mut self, places: &[Place], needed: &mut HashSet<Place>) -> Option<String> {
+        let mut as_written = Vec::new();
+        for &place @ (side, at) in places {
+            needed.insert(place);
+            let column = &self.tables[side].columns[at];
+            if let Some(exact) = number_type(&column.field) {
+                self.keep_original(place);
+                self.tables[side].columns[at].set_type(exact);
+            } else if let Some(original) =
+                self.original_of(place).filter(|_| column.conversion != Conversion::default())
+            {
+                needed.insert(original);
+                as_written.push(quoted(Some(&self.tables[side].alias), self.name_of(original)));
+            }
+        }
+        if as_written.len() > 1 {
+            Some(format!("COALESCE({})", as_written.join(", ")))
+        } else {
+            as_written.pop()
+        }
+    }
+
+    fn select(&mut self, all: &[Shown], needed: &mut HashSet<Place>) -> Result<()> {
+        let names: Vec<&str> = all.iter().map(|shown| shown.name.as_str()).collect();
+        let find =
+            |typed: &String| names::find(&names, typed, "the result").map(|at| &all[at]).context("--select");
+        let chosen: Vec<&Shown> = match &self.options.select {
+            Some(select) => select.iter().map(find).collect::<Result<_>>()?,
+            None => all.iter().collect(),
+        };
+        for shown in &chosen {
+            let originals = self.originals_of(&shown.from);
+            needed.extend(shown.from.iter().chain(&originals));
+            self.replaced.push(originals.iter().map(|&original| self.name_of(original).to_owned()).collect());
+        }
+        if let Some(select) = &mut self.options.select {
+            *select = chosen
+                .iter()
+                .map(|shown| &shown.name)
+                .chain(self.replaced.iter().flatten())
+                .cloned()
+                .collect();
+        }
+        Ok(())
+    }
+
+    /// Empty unless all have an original, and all of one kind: a full join's key takes from both sides.
+    fn originals_of(&self, places: &[Place]) -> Vec<Place> {
+        let originals: Vec<Place> = places.iter().filter_map(|&place| self.original_of(place)).collect();
+        let is_json = |&(side, at): &Place| is_json_text(&self.tables[side].columns[at].field);
+        let is_uniform = originals.iter().all(is_json) || !originals.iter().any(is_json);
+        if originals.len() == places.len() && is_uniform { originals } else { Vec::new() }
+    }
+}

@@ -1,0 +1,96 @@
+//! One file's columns, as a join will see them.
+
+use anyhow::{Result, bail, ensure};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use crate::names;
+use crate::read::{Batches, Column, Source, is_text, number_type};
+use crate::resources::Resources;
+
+/// One entry of `--types`.
+#[derive(Clone)]
+pub struct ColumnType {
+    /// A column's name, with or without its table's name and a dot before it.
+    pub column: String,
+    pub data_type: DataType,
+}
+
+pub struct Table {
+    /// `left`, `right`, or the alias in a hierarchy.
+    pub alias: String,
+    pub source: Source,
+    /// The file's columns in their order, and then any that were added.
+    pub columns: Vec<Column>,
+}
+
+impl Table {
+    pub fn new(alias: &str, source: Source) -> Self {
+        Self { alias: alias.into(), columns: source.columns(), source }
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.columns.iter().map(|column| column.field.name().as_str()).collect()
+    }
+
+    pub fn find(&self, typed: &str) -> Result<usize> {
+        names::find(&self.names(), typed, &self.source.name)
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<Field>>()).into()
+    }
+
+    pub fn batches(&self, resources: &Resources) -> Batches {
+        Batches::new(&self.source, &self.columns, resources)
+    }
+
+    /// Reads JSON numbers as numbers, for an output that has types.
+    pub fn type_numbers(&mut self) {
+        for column in &mut self.columns {
+            if let Some(exact) = number_type(&column.field) {
+                column.set_type(exact);
+            }
+        }
+    }
+
+    /// The file and the line of a value that a join has refused.
+    pub fn place_of(&self, column: &str, value: &str) -> String {
+        match self.find(column).ok().and_then(|at| self.columns[at].from) {
+            Some(from) => self.source.place_of(from, value),
+            None => self.source.name.clone(),
+        }
+    }
+
+    fn meant_by(&self, typed: &str) -> Vec<usize> {
+        let own = typed.strip_prefix(&self.alias).and_then(|rest| rest.strip_prefix('.'));
+        let whole = names::matches(&self.names(), typed);
+        own.filter(|_| whole.is_empty()).map_or(whole, |own| names::matches(&self.names(), own))
+    }
+}
+
+/// Gives each type to the text and integer columns of that name, in every table that has one.
+pub fn apply_types(tables: &mut [Table], types: &[ColumnType]) -> Result<()> {
+    for ColumnType { column: typed, data_type } in types {
+        let (mut is_known, mut is_applied) = (false, false);
+        for table in &mut *tables {
+            for at in table.meant_by(typed) {
+                let (stored, column) = (&table.source.fields[at], &mut table.columns[at]);
+                is_known = true;
+                // Integers, such as those of JSON Lines, go by way of their digits.
+                if is_text(stored.data_type())
+                    || stored.data_type().is_integer()
+                    || stored.data_type().is_null()
+                {
+                    column.set_type(data_type.clone());
+                }
+                is_applied |= column.field.data_type() == data_type;
+            }
+        }
+        if !is_known {
+            let all: Vec<&str> = tables.iter().flat_map(Table::names).collect();
+            bail!("--types: no file has a column {typed:?}{}", names::suggest(&all, typed));
+        }
+        ensure!(is_applied, "--types: {typed:?} already has another type in its file");
+    }
+    Ok(())
+}

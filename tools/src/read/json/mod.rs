@@ -1,0 +1,152 @@
+//! JSON Lines. A first pass finds every field and what it holds; the second fills the columns.
+
+mod line;
+mod number;
+mod survey;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use arrow_array::builder::{BooleanBuilder, Int64Builder, StringBuilder};
+use arrow_array::{ArrayRef, NullArray};
+use arrow_schema::{DataType, Field, Fields};
+
+use super::chunks::{Chunk, Chunks};
+use super::origin::Origin;
+use super::text::{Syntax, Text};
+use super::{ReadOptions, Source};
+use crate::format::Format;
+use crate::names;
+use crate::pool::Task;
+use crate::resources::Resources;
+use line::FieldNames;
+use survey::Survey;
+
+/// Field metadata key of a column that holds JSON values as they were written, because no Arrow type
+/// would give them back. For numbers its value is the type that holds them exactly, and else it is empty.
+pub const JSON_TEXT: &str = "keyweld.json_text";
+
+pub fn is_json_text(field: &Field) -> bool {
+    field.metadata().contains_key(JSON_TEXT)
+}
+
+struct JsonLines {
+    name: String,
+    fields: Fields,
+    names: FieldNames,
+}
+
+pub fn open(
+    origin: Origin,
+    format: Format,
+    keys: &[String],
+    options: &ReadOptions,
+    resources: &Resources,
+) -> Result<Source> {
+    let (origin, chunk_bytes) = (origin.into_regular(&[])?, resources.chunk_bytes());
+    let name = origin.name.clone();
+    let text = Text { origin, packing: format.packing, encoding: options.encoding, chunk_bytes };
+    let mut survey = survey_all(&text, resources)?;
+    for key in keys {
+        // A file without rows names no fields, and joins as an empty table.
+        if survey.rows == 0 {
+            survey.add_field(key)?;
+        }
+        let at = names::find(&survey.names.all, key, &name)?;
+        survey.values[at].check_key().with_context(|| format!("{name}: {key:?} cannot be a key"))?;
+    }
+    let field = |(name, values): (&String, &survey::Values)| match values.plain_type() {
+        Some(data_type) => Field::new(name, data_type, true),
+        None => {
+            let exact = values.number_type().map(|exact| exact.to_string()).unwrap_or_default();
+            Field::new(name, DataType::Utf8, true).with_metadata(HashMap::from([(JSON_TEXT.into(), exact)]))
+        }
+    };
+    let fields: Fields = survey.names.all.iter().zip(&survey.values).map(field).collect();
+    let (chunks, syntax) = (text.chunks()?, JsonLines { name, fields: fields.clone(), names: survey.names });
+    Ok(text.into_source(syntax, chunks, fields, Some(survey.rows)))
+}
+
+fn survey_all(text: &Text, resources: &Resources) -> Result<Survey> {
+    let (mut chunks, mut all) = (text.chunks()?, Survey::default());
+    let mut tasks: VecDeque<Task<Survey>> = VecDeque::new();
+    loop {
+        while tasks.len() < resources.depth()
+            && let Some(chunk) = next_chunk(&mut chunks, text.chunk_bytes)?
+        {
+            let name = text.origin.name.clone();
+            tasks.push_back(resources.pool.spawn(move || Survey::of(&chunk, &name)));
+        }
+        let Some(task) = tasks.pop_front() else { return Ok(all) };
+        all.merge(task.wait()?).with_context(|| text.origin.name.clone())?;
+    }
+}
+
+fn next_chunk(chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
+    chunks.next(size, b'\n', |bytes| memchr::memrchr(b'\n', bytes).map_or(0, |last| last + 1))
+}
+
+impl Syntax for JsonLines {
+    fn next_chunk(&self, chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
+        // Every row takes room in every column, also in those that it does not name.
+        next_chunk(chunks, size / self.fields.len().div_ceil(100).max(1))
+    }
+
+    fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
+        let mut builders: Vec<Builder> = wanted.iter().map(|&at| Builder::new(&self.fields[at])).collect();
+        let (mut row, mut starts) = (vec![None; self.fields.len()], Vec::new());
+        line::for_each(chunk, &self.name, |line| {
+            let mut expected = 0;
+            for (name, value) in line.members {
+                let at = self.names.find(name, expected).context("the file changed while it was read")?;
+                row[at] = Some(*value).filter(|&value| value != "null");
+                expected = at + 1;
+            }
+            starts.push(line.start as u32);
+            wanted.iter().zip(&mut builders).try_for_each(|(&at, builder)| builder.add(row[at].take()))
+        })?;
+        Ok((builders.into_iter().map(|builder| builder.finish(starts.len())).collect(), starts))
+    }
+}
+
+enum Builder {
+    Null,
+    Boolean(BooleanBuilder),
+    Integer(Int64Builder),
+    String(StringBuilder),
+    AsWritten(StringBuilder),
+}
+
+impl Builder {
+    fn new(field: &Field) -> Self {
+        match field.data_type() {
+            DataType::Null => Self::Null,
+            DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
+            DataType::Int64 => Self::Integer(Int64Builder::with_capacity(0)),
+            _ if is_json_text(field) => Self::AsWritten(StringBuilder::with_capacity(0, 0)),
+            _ => Self::String(StringBuilder::with_capacity(0, 0)),
+        }
+    }
+
+    fn add(&mut self, json: Option<&str>) -> Result<()> {
+        match self {
+            Self::Null if json.is_some() => bail!("the file changed while it was read"),
+            Self::Null => {}
+            Self::Boolean(column) => column.append_option(json.map(str::parse).transpose()?),
+            Self::Integer(column) => column.append_option(json.map(str::parse).transpose()?),
+            Self::String(column) => column.append_option(json.map(line::string_value).transpose()?),
+            Self::AsWritten(column) => column.append_option(json),
+        }
+        Ok(())
+    }
+
+    fn finish(self, rows: usize) -> ArrayRef {
+        match self {
+            Self::Null => Arc::new(NullArray::new(rows)),
+            Self::Boolean(mut column) => Arc::new(column.finish()),
+            Self::Integer(mut column) => Arc::new(column.finish()),
+            Self::String(mut column) | Self::AsWritten(mut column) => Arc::new(column.finish()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Files as streams of batches, decoded in parallel and delivered in order.
+
+mod chunks;
+mod column;
+mod csv;
+mod ipc;
+mod json;
+mod origin;
+mod parquet;
+mod stream;
+mod text;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_schema::{FieldRef, Fields, Schema};
+use encoding_rs::Encoding;
+
+pub use column::{Column, Conversion, is_text, number_type};
+pub use json::{JSON_TEXT, is_json_text};
+pub use stream::Batches;
+
+use crate::format::{Format, Layout};
+use crate::pool::contain;
+use crate::resources::Resources;
+use origin::Origin;
+
+/// What the user said about one file.
+#[derive(Clone, Default)]
+pub struct ReadOptions {
+    pub format: Option<Format>,
+    /// The format if the file's name does not tell.
+    pub unnamed_format: Option<Format>,
+    pub encoding: Option<&'static Encoding>,
+    pub separator: Option<u8>,
+}
+
+/// An open file whose columns are known.
+#[derive(Clone)]
+pub struct Source {
+    /// The file's name, for messages.
+    pub name: String,
+    pub fields: Fields,
+    /// About how many rows it has.
+    pub rows: Option<u64>,
+    decoder: Arc<dyn Decoder>,
+}
+
+/// The rows that a job decoded, and the job for those that follow them at once.
+type Decoded = (Vec<RecordBatch>, Option<Job>);
+
+/// Decodes a part of a file, on any thread.
+struct Job(Box<dyn FnOnce() -> Result<Decoded> + Send>);
+
+/// The parts of a file, in order.
+struct Jobs {
+    next: Box<dyn Iterator<Item = Result<Job>> + Send>,
+    /// How many may be under way at once.
+    depth: usize,
+}
+
+/// One file format.
+trait Decoder: Send + Sync {
+    /// Starts the one pass over the file. Batches hold the columns `wanted`, which are in ascending order.
+    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs>;
+
+    /// The first line that has `value` in `column`, in formats that have lines.
+    fn line_of(&self, _column: usize, _value: &str) -> Option<u64> {
+        None
+    }
+}
+
+impl Source {
+    /// Opens `path`, or standard input for `-`. The names `keys` tell the header from the rows above it.
+    pub fn open(path: &Path, keys: &[String], options: &ReadOptions, resources: &Resources) -> Result<Self> {
+        let otherwise = options.unnamed_format.unwrap_or(Layout::Csv.into());
+        let format = options.format.map_or_else(|| Format::of(path, otherwise), Ok)?;
+        let origin = Origin::open(path)?;
+        let name = origin.name.clone();
+        match format.layout {
+            Layout::Csv | Layout::Tsv => csv::open(origin, format, keys, options, resources),
+            Layout::JsonLines => json::open(origin, format, keys, options, resources),
+            Layout::Parquet => {
+                contain(|| parquet::open(origin)).with_context(|| format!("cannot read {name} as Parquet"))
+            }
+            Layout::ArrowFile | Layout::ArrowStream => {
+                contain(|| ipc::open(origin)).with_context(|| format!("cannot read {name} as Arrow IPC"))
+            }
+        }
+    }
+
+    /// Every column as it is in the file.
+    pub fn columns(&self) -> Vec<Column> {
+        self.fields.iter().enumerate().map(|(at, field)| Column::new(at, field)).collect()
+    }
+
+    /// Where `value` stands in the file, for a message.
+    pub fn place_of(&self, column: usize, value: &str) -> String {
+        match self.decoder.line_of(column, value) {
+            Some(line) => format!("{}, line {line}", self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
+/// A batch that keeps its row count also when it has no columns.
+pub fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+}
+
+fn schema_of(fields: &Fields, wanted: &[usize]) -> Arc<Schema> {
+    Arc::new(Schema::new(wanted.iter().map(|&at| fields[at].clone()).collect::<Vec<FieldRef>>()))
+}

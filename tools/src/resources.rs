@@ -1,0 +1,83 @@
+//! Shares the threads and the memory limit between the join and the files around it.
+
+use anyhow::{Result, ensure};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::DataType;
+use keyweld::{Options, Settings};
+
+use crate::pool::Pool;
+
+const LEAST_MEMORY_LIMIT: u64 = 8 << 20;
+/// Enough for a few Parquet row groups on the way in and on the way out.
+const FILE_BYTES_PER_THREAD: usize = 128 << 20;
+const MOST_FILE_BYTES: usize = 2 << 30;
+const LEAST_CHUNK_BYTES: usize = 32 << 10;
+const MOST_CHUNK_BYTES: usize = 1 << 20;
+/// A chunk of text, the places of its fields and its columns are in memory together.
+const CHUNK_GROWTH: usize = 4;
+
+/// What the readers and the writer may use.
+#[derive(Clone)]
+pub struct Resources {
+    pub pool: Pool,
+    /// The threads that run the pool's tasks, the calling one included.
+    pub threads: usize,
+    /// The bytes that may be on their way in, and again on their way out.
+    pub buffer_bytes: usize,
+}
+
+impl Resources {
+    /// Takes the files' share out of `options`, which keep the rest for the join.
+    pub fn take_from(options: &mut Options) -> Result<Self> {
+        fill_from_settings(options)?;
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut threads = cpus;
+        // With every CPU allowed, both may use them all. The calling thread works for both.
+        if let Some(allowed) = options.threads.filter(|allowed| (1..cpus).contains(allowed)) {
+            let for_join = allowed.div_ceil(3);
+            options.threads = Some(for_join);
+            threads = allowed - for_join + 1;
+        }
+        let mut bytes = (FILE_BYTES_PER_THREAD * threads).min(MOST_FILE_BYTES);
+        if let Some(limit) = &mut options.memory_limit {
+            ensure!(
+                *limit >= LEAST_MEMORY_LIMIT,
+                "the memory limit of {limit} bytes is below the least, 8MiB"
+            );
+            bytes = bytes.min(usize::try_from(*limit / 4).unwrap_or(usize::MAX));
+            *limit -= bytes as u64;
+        }
+        let buffer_bytes = bytes / 2;
+        let threads = threads.min(buffer_bytes / (2 * CHUNK_GROWTH * LEAST_CHUNK_BYTES));
+        Ok(Self { pool: Pool::new(threads - 1)?, threads, buffer_bytes })
+    }
+
+    /// How many short tasks a stream keeps under way, so that no thread runs out.
+    pub fn depth(&self) -> usize {
+        2 * self.threads + 2
+    }
+
+    /// How much text one task decodes.
+    pub fn chunk_bytes(&self) -> usize {
+        (self.buffer_bytes / (self.depth() * CHUNK_GROWTH)).clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES)
+    }
+}
+
+/// Puts the values of the settings file, if there is one, in its place.
+pub fn fill_from_settings(options: &mut Options) -> Result<()> {
+    if let Some(path) = options.settings.take() {
+        Settings::load(&path)?.fill(options);
+    }
+    Ok(())
+}
+
+/// About the bytes that the rows of `batch` refer to, however large the buffers that they share.
+pub fn weight(batch: &RecordBatch) -> usize {
+    let of_column = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
+    };
+    batch.columns().iter().map(of_column).sum()
+}

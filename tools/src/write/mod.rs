@@ -1,0 +1,121 @@
+//! Batches as files, encoded in parallel and written in order.
+
+mod destination;
+mod ipc;
+mod parquet;
+mod table;
+mod text;
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, Fields, Schema};
+
+pub use destination::Destination;
+pub use parquet::Codec;
+pub use table::new_table;
+
+use crate::format::{Format, Layout, Packing};
+use crate::pool::contain;
+use crate::read::JSON_TEXT;
+use crate::resources::Resources;
+
+/// One file format.
+trait Encoder {
+    fn add(&mut self, batch: RecordBatch) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Where the rows go, and in which form.
+pub struct Target {
+    destination: Destination,
+    /// `None` is a table for people.
+    format: Option<Format>,
+    codec: Codec,
+}
+
+/// A file that is being written. Unless it is finished, nothing of it remains.
+pub struct Output {
+    destination: Destination,
+    encoder: Box<dyn Encoder>,
+}
+
+impl Target {
+    /// Without a `path` the rows go to standard output. `usual` is the layout when nothing names one.
+    pub fn open(path: Option<&Path>, format: Option<Format>, usual: Layout, codec: Codec) -> Result<Self> {
+        let for_people = path.is_none() && format.is_none() && usual == Layout::Csv;
+        let path = path.unwrap_or(Path::new("-"));
+        let format = format.map_or_else(|| Format::of(path, usual.into()), Ok)?;
+        let destination = Destination::open(path)?;
+        let on_terminal = destination.writer().is_terminal();
+        ensure!(
+            !on_terminal || (format.layout.is_text() && format.packing == Packing::Plain),
+            "this format cannot be shown on a terminal; give -o FILE, or use a pipe"
+        );
+        Ok(Self { destination, format: (!(for_people && on_terminal)).then_some(format), codec })
+    }
+
+    /// Whether the format stores types, and not only text.
+    pub fn is_typed(&self) -> bool {
+        self.format.is_some_and(|format| !format.layout.is_text())
+    }
+
+    /// Whether rows appear on the terminal while the join runs.
+    pub fn scrolls(&self) -> bool {
+        self.format.is_some() && self.destination.writer().is_terminal()
+    }
+
+    /// Whether the format has one level of columns.
+    pub fn is_flat(&self) -> bool {
+        self.format.is_none_or(|format| matches!(format.layout, Layout::Csv | Layout::Tsv))
+    }
+
+    pub fn start(self, fields: &Fields, resources: &Resources) -> Result<Output> {
+        let Self { destination, format, codec } = self;
+        let (file, stored) = (destination.writer(), Arc::new(Schema::new(stored_fields(fields))));
+        let start = || -> Result<Box<dyn Encoder>> {
+            let Some(format) = format else { return Ok(Box::new(table::Table::new(file, fields))) };
+            Ok(match format.layout {
+                Layout::Parquet => Box::new(parquet::ParquetFile::new(file, stored, codec, resources)?),
+                // Readers of the file form must seek, which a pipe cannot.
+                Layout::ArrowFile if destination.is_seekable() => ipc::file(file, stored)?,
+                Layout::ArrowFile | Layout::ArrowStream => ipc::stream(file, stored)?,
+                _ => Box::new(text::TextFile::new(file, fields, format, resources)?),
+            })
+        };
+        let encoder = contain(start).with_context(|| destination.failure())?;
+        Ok(Output { destination, encoder })
+    }
+}
+
+impl Output {
+    pub fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        self.encoder.add(batch).with_context(|| self.destination.failure())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.encoder.finish().with_context(|| self.destination.failure())?;
+        self.destination.commit()
+    }
+}
+
+/// `fields` without the marks that only mean something inside this command.
+fn stored_fields(fields: &Fields) -> Fields {
+    let stored = |field: &Arc<Field>| {
+        let mut stored = Field::clone(field);
+        let metadata = stored.metadata_mut();
+        metadata.remove(keyweld::UNTYPED);
+        if metadata.remove(JSON_TEXT).is_some() {
+            metadata.insert("ARROW:extension:name".into(), "arrow.json".into());
+            metadata.insert("ARROW:extension:metadata".into(), String::new());
+        }
+        if let DataType::Struct(children) = field.data_type() {
+            stored.set_data_type(DataType::Struct(stored_fields(children)));
+        }
+        stored
+    };
+    fields.iter().map(stored).collect()
+}

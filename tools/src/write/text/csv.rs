@@ -1,0 +1,135 @@
+//! Values as CSV fields, quoted only where needed.
+
+use anyhow::Result;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_buffer::NullBuffer;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_schema::{DataType, Field, Fields};
+use fearless_simd::{Level, Simd, SimdBase, SimdMask, dispatch, u8x64};
+
+use super::json;
+use super::rows::{Part, lay_out};
+use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
+use crate::read::is_text;
+
+pub fn header(fields: &Fields, separator: u8) -> Vec<u8> {
+    let names = StringArray::from_iter_values(fields.iter().map(|field| field.name()));
+    let names = quote(Cells::from(&names), None, separator);
+    let mut line = (0..fields.len()).map(|at| names.get(at)).collect::<Vec<_>>().join(&separator);
+    line.push(b'\n');
+    line
+}
+
+pub fn lines(fields: &Fields, batch: &RecordBatch, separator: u8) -> Result<Vec<u8>> {
+    let mut parts = Vec::with_capacity(fields.len());
+    for (field, values) in fields.iter().zip(batch.columns()) {
+        let cells = quote(plain_cells(field, values)?, values.logical_nulls().as_ref(), separator);
+        parts.push(Part { before: if parts.is_empty() { Vec::new() } else { vec![separator] }, cells });
+    }
+    Ok(lay_out(&parts, b"\n", batch.num_rows(), |_| true).bytes)
+}
+
+/// Each value as people write it, nested ones as JSON, and NULL as nothing.
+pub fn plain_cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
+    let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+    let cells = if is_text(values.data_type()) {
+        Cells::from(arrow_cast::cast(values, &DataType::Utf8)?.as_string())
+    } else if json::is_nested(values.data_type()) {
+        json::cells(field, values)?
+    } else {
+        return formatted(values, nulls.as_ref());
+    };
+    // Arrow allows any bytes under a NULL.
+    let Some(nulls) =
+        nulls.filter(|nulls| (!nulls.inner()).set_indices().any(|row| !cells.range(row).is_empty()))
+    else {
+        return Ok(cells);
+    };
+    let mut cleared = CellsBuilder::with_capacity(values.len(), cells.bytes.len());
+    for row in 0..values.len() {
+        if nulls.is_valid(row) {
+            cleared.bytes.extend_from_slice(cells.get(row));
+        }
+        cleared.end_cell();
+    }
+    Ok(cleared.finish())
+}
+
+fn formatted(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<Cells> {
+    let options = FormatOptions::new().with_display_error(false);
+    let formatter = ArrayFormatter::try_new(values, &options)?;
+    let (mut cells, mut text) = (CellsBuilder::with_capacity(values.len(), 8 * values.len()), String::new());
+    for row in 0..values.len() {
+        if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+            text.clear();
+            formatter.value(row).write(&mut text)?;
+            cells.bytes.extend_from_slice(text.as_bytes());
+        }
+        cells.end_cell();
+    }
+    Ok(cells.finish())
+}
+
+/// Quotes empty text, which would read as NULL, and text with a separator, quote or line end.
+fn quote(cells: Cells, nulls: Option<&NullBuffer>, separator: u8) -> Cells {
+    let rows = cells.offsets.len() - 1;
+    let (first, last) = (cells.offsets[0] as usize, cells.offsets[rows] as usize);
+    let bytes = &cells.bytes[first..last];
+    let special = dispatch!(Level::new(), simd => special_bytes(simd, bytes, separator));
+    let empty = cells.offsets.iter().zip(&cells.offsets[1..]).filter(|(start, end)| start == end).count();
+    if special.iter().all(|&word| word == 0) && empty == nulls.map_or(0, NullBuffer::null_count) {
+        return cells;
+    }
+    let has_quotes = memchr::memchr(b'"', bytes).is_some();
+    let mut quoted = CellsBuilder::with_capacity(rows, bytes.len() + 2 * rows);
+    for (row, cell) in cells.offsets.windows(2).enumerate() {
+        let cell = cell[0] as usize - first..cell[1] as usize - first;
+        let needed = match cell.is_empty() {
+            true => nulls.is_none_or(|nulls| nulls.is_valid(row)),
+            false => any_bit(&special, cell.start, cell.end - 1),
+        };
+        // Written always and kept only if needed, since a branch on it is mispredicted.
+        let add_quote = |bytes: &mut Vec<u8>| {
+            bytes.push(b'"');
+            bytes.truncate(bytes.len() - usize::from(!needed));
+        };
+        add_quote(&mut quoted.bytes);
+        if has_quotes && needed {
+            for piece in bytes[cell].split_inclusive(|&byte| byte == b'"') {
+                quoted.bytes.extend_from_slice(piece);
+                quoted.bytes.extend(piece.last().filter(|&&byte| byte == b'"'));
+            }
+        } else {
+            append::<{ 2 * WIDE_COPY }>(&mut quoted.bytes, bytes, cell);
+        }
+        add_quote(&mut quoted.bytes);
+        quoted.end_cell();
+    }
+    quoted.finish()
+}
+
+/// One bit for each byte that makes a field need quotes.
+#[inline(always)]
+fn special_bytes<S: Simd>(simd: S, bytes: &[u8], separator: u8) -> Vec<u64> {
+    let (blocks, rest) = bytes.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut words = vec![0; blocks.len() + 1];
+    for (at, word) in words.iter_mut().enumerate() {
+        let block = u8x64::from_slice(simd, blocks.get(at).unwrap_or(&last));
+        let line_ends = block.simd_eq(b'\n') | block.simd_eq(b'\r');
+        *word = (line_ends | block.simd_eq(separator) | block.simd_eq(b'"')).to_bitmask();
+    }
+    words
+}
+
+/// Whether a bit is set from `first` to `last`, both included.
+#[inline(always)]
+fn any_bit(words: &[u64], first: usize, last: usize) -> bool {
+    let (head, tail) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+    let (first, last) = (first / 64, last / 64);
+    let apart = if first == last { 0 } else { u64::MAX };
+    let ends = (words[first] & head & (tail | apart)) | (words[last] & tail & apart);
+    (ends != 0) | (last > first + 1 && words[first + 1..last].iter().any(|&word| word != 0))
+}

@@ -1,0 +1,90 @@
+//! CSV, TSV and JSON Lines. Each column is spelled on its own, and the cells are then laid out in rows.
+
+mod csv;
+mod json;
+mod rows;
+
+use std::collections::VecDeque;
+use std::io::Write;
+
+use anyhow::Result;
+use arrow_array::RecordBatch;
+use arrow_schema::Fields;
+
+pub use csv::plain_cells;
+
+use super::Encoder;
+use super::destination::Writer;
+use crate::format::{Format, Layout, Packing};
+use crate::pool::Task;
+use crate::resources::{Resources, weight};
+
+/// A batch, its spelled columns and its rows are in memory together.
+const BATCH_GROWTH: usize = 3;
+const GZIP_LEVEL: u32 = 3;
+
+pub struct TextFile {
+    file: Writer,
+    fields: Fields,
+    format: Format,
+    resources: Resources,
+    /// Each with the bytes that it holds.
+    tasks: VecDeque<(Task<Vec<u8>>, usize)>,
+}
+
+impl TextFile {
+    pub fn new(file: Writer, fields: &Fields, format: Format, resources: &Resources) -> Result<Self> {
+        let header = match format.layout {
+            Layout::JsonLines => Vec::new(),
+            layout => csv::header(fields, layout.separator()),
+        };
+        // The header waits for the first rows, so that a join that fails at once prints nothing.
+        let tasks = VecDeque::from([(resources.pool.spawn(move || pack(header, format.packing)), 0)]);
+        Ok(Self { file, fields: fields.clone(), format, resources: resources.clone(), tasks })
+    }
+
+    fn must_wait(&self) -> bool {
+        let held: usize = self.tasks.iter().map(|(_, bytes)| bytes).sum();
+        self.tasks.len() > self.resources.depth() || held > self.resources.buffer_bytes
+    }
+
+    fn write_next(&mut self) -> Result<()> {
+        let (task, _) = self.tasks.pop_front().expect("a task is under way");
+        Ok(self.file.write_all(&task.wait()?)?)
+    }
+}
+
+impl Encoder for TextFile {
+    fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        let (fields, format, bytes) = (self.fields.clone(), self.format, weight(&batch) * BATCH_GROWTH);
+        let task = self.resources.pool.spawn(move || {
+            let text = match format.layout {
+                Layout::JsonLines => json::lines(&fields, &batch)?,
+                layout => csv::lines(&fields, &batch, layout.separator())?,
+            };
+            pack(text, format.packing)
+        });
+        self.tasks.push_back((task, bytes));
+        while self.must_wait() || self.tasks.front().is_some_and(|(task, _)| task.is_done()) {
+            self.write_next()?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        (0..self.tasks.len()).try_for_each(|_| self.write_next())
+    }
+}
+
+/// Both formats allow a file to be several streams end to end, so each batch is compressed on its own.
+fn pack(text: Vec<u8>, packing: Packing) -> Result<Vec<u8>> {
+    Ok(match packing {
+        Packing::Plain => text,
+        Packing::Zstd => zstd::bulk::compress(&text, zstd::DEFAULT_COMPRESSION_LEVEL)?,
+        Packing::Gzip => {
+            let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
+            member.write_all(&text)?;
+            member.finish()?
+        }
+    })
+}
