@@ -51,6 +51,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Join(args) => command::join(&args),
+        Command::Hierarchy(args) => command::hierarchy(&args),
         Command::Tune(args) => tune::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

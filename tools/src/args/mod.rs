@@ -1,6 +1,7 @@
 //! The command line.
 
 mod groups;
+mod hierarchy;
 mod tune;
 mod values;
 
@@ -10,6 +11,7 @@ use clap::{Args, Parser, Subcommand};
 
 pub use groups::WriteArgs;
 use groups::{PairArgs, ResourceArgs};
+pub use hierarchy::HierarchyArgs;
 pub use tune::{KeyType, Shape, TuneArgs};
 
 const JOIN_EXAMPLES: &str = "\
@@ -40,6 +42,9 @@ pub enum Command {
     /// Join two files
     #[command(after_help = JOIN_EXAMPLES)]
     Join(Box<JoinArgs>),
+    /// Join parent and child tables by the keys that their names imply, and write JSON Lines
+    #[command(after_help = hierarchy::EXAMPLES)]
+    Hierarchy(Box<HierarchyArgs>),
     /// Search for the fastest settings for a join on this machine
     #[command(after_help = tune::EXAMPLES)]
     Tune(Box<TuneArgs>),

@@ -16,6 +16,10 @@ pub struct OutputColumns {
 }
 
 impl OutputColumns {
+    pub fn all(schema: SchemaRef) -> Self {
+        Self { picks: (0..schema.fields().len()).map(|at| vec![at]).collect(), schema }
+    }
+
     /// `joined` has the shown columns first among those that are not `hidden`. `replaced` names, for each
     /// shown column, the hidden ones that take its place.
     pub(super) fn new(joined: &Schema, hidden: &[&str], replaced: &[Vec<String>]) -> Result<Self> {

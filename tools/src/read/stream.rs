@@ -10,6 +10,7 @@ use keyweld::ErrorKind;
 
 use super::{Column, Decoded, Job, Jobs, Source, batch_of};
 use crate::pool::{Task, contain};
+use crate::report;
 use crate::resources::{Resources, weight};
 
 type Watcher = Box<dyn FnMut(&RecordBatch) + Send>;
@@ -60,10 +61,8 @@ impl Batches {
     }
 
     pub fn into_input(self) -> keyweld::Input {
-        match (self.shape.source.rows, keyweld::Input::new(self)) {
-            (Some(rows), input) => input.with_rows(rows),
-            (None, input) => input,
-        }
+        let Source { name, rows, .. } = self.shape.source.clone();
+        rows.into_iter().fold(keyweld::Input::new(self).with_name(name), keyweld::Input::with_rows)
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -132,7 +131,8 @@ impl Iterator for Batches {
 
     fn next(&mut self) -> Option<Self::Item> {
         let failed = |error| keyweld::Error::new(ErrorKind::Input, format!("{error:#}")).into();
-        self.next_batch().map_err(failed).transpose()
+        let next = self.next_batch().map_err(failed).transpose()?;
+        Some(next.inspect(|batch| report::advance(batch.num_rows() as u64)))
     }
 }
 

@@ -19,7 +19,7 @@ fn the_manual_shows_real_output() {
 
 #[test]
 fn the_examples_in_the_help_run() {
-    for command in ["join", "tune"] {
+    for command in ["join", "hierarchy", "tune"] {
         let folder = Folder::with_samples();
         let help = folder.ok(&format!("keyweld {command} --help"));
         let examples =

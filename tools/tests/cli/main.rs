@@ -3,8 +3,10 @@
 mod csv;
 mod docs;
 mod folder;
+mod hierarchy;
 mod json;
 mod matching;
 mod output;
+mod plans;
 mod tune;
 mod typed;

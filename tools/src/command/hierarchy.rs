@@ -1,0 +1,36 @@
+//! `keyweld hierarchy`.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use arrow_array::RecordBatchReader;
+
+use super::run::Run;
+use super::summary;
+use crate::args::HierarchyArgs;
+use crate::format::Layout;
+use crate::plan::{HierarchyPlan, OutputColumns};
+use crate::report;
+use crate::resources::Resources;
+use crate::write::Target;
+
+pub fn hierarchy(args: &HierarchyArgs) -> Result<()> {
+    let (start, mut options) = (Instant::now(), args.resources.options());
+    let resources = Resources::take_from(&mut options)?;
+    let target = args.writing.target(Layout::JsonLines)?;
+    let query = args.query(target.as_ref().is_some_and(Target::is_flat));
+    let mut plan = HierarchyPlan::open(args.hierarchy()?, query, &args.reading.options(), &resources)?;
+    plan.prepare(&args.reading.types(), target.as_ref().is_some_and(Target::is_typed))?;
+
+    let joined = plan.hierarchy.join(&plan.query, &options, |definition| {
+        let table = plan.table(&definition.alias()).expect("every table of the query is open");
+        Ok(table.batches(&resources).into_input())
+    })?;
+    let columns = OutputColumns::all(joined.schema());
+    let mut run = Run { joined, tables: &plan.tables, columns, locate: &|error| plan.locate(error) };
+    run.finish(&args.writing, target, &resources)?;
+    if !args.writing.explain && report::on_terminal() {
+        report::say(&summary::rows_and_time(run.joined.stats().output_rows, start.elapsed()));
+    }
+    Ok(())
+}
