@@ -24,6 +24,7 @@ fn the_examples_in_the_help_run() {
         let help = folder.ok(&format!("keyweld {command} --help"));
         let examples =
             help.split_once("Examples:").unwrap().1.lines().filter(|line| line.starts_with("    "));
-        assert!(examples.map(|line| folder.ok(line)).count() >= 2);
+        assert!(examples.clone().count() >= 2);
+        examples.for_each(|line| drop(folder.ok(line)));
     }
 }
