@@ -10,6 +10,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::origin::{Cursor, Origin};
@@ -29,13 +30,24 @@ struct ParquetFile {
 
 pub fn open(origin: Origin) -> Result<Source> {
     let origin = origin.into_regular(&[])?;
-    let metadata = ArrowReaderMetadata::load(&origin, ArrowReaderOptions::new())?;
+    let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(&origin)?);
+    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?;
     Ok(Source {
         name: origin.name.clone(),
         fields: metadata.schema().fields().clone(),
         rows: metadata.metadata().file_metadata().num_rows().try_into().ok(),
         decoder: Arc::new(ParquetFile { origin, metadata }),
     })
+}
+
+/// Some writers leave the footer's row count at zero, and the library would then read no rows.
+fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups.iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
+    let (notes, orders) = (file.key_value_metadata().cloned(), file.column_orders().cloned());
+    let writer = file.created_by().map(String::from);
+    let file = FileMetaData::new(file.version(), rows, writer, notes, file.schema_descr_ptr(), orders);
+    ParquetMetaData::new(file, metadata.into_builder().take_row_groups())
 }
 
 impl ParquetFile {

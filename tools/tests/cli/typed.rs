@@ -196,3 +196,17 @@ fn a_damaged_parquet_file_is_an_error_that_names_it() {
     folder.write("l.parquet", bytes);
     folder.fails(&format!("keyweld join l.parquet {KEEP_ALL}"), &["cannot read l.parquet"]);
 }
+
+#[test]
+fn rows_are_read_although_the_footer_counts_none() {
+    let folder = folder();
+    let ids: ArrayRef = Arc::new(Int32Array::from_iter_values(0..43));
+    write_parquet(&folder, &RecordBatch::try_from_iter([("id", ids)]).unwrap(), 40);
+    let mut bytes = std::fs::read(folder.path("l.parquet")).unwrap();
+    // In Thrift: the file's row count, doubled, and the start of its list of row groups.
+    let count = bytes.windows(3).position(|field| field == [0x16, 2 * 43, 0x19]).unwrap();
+    bytes[count + 1] = 0;
+    folder.write("l.parquet", bytes);
+    assert_eq!(read_parquet(&folder, "l.parquet").1.file_metadata().num_rows(), 0);
+    assert_eq!(folder.ok(&format!("keyweld join l.parquet {KEEP_ALL} --select ''")), "rows\n43\n");
+}
