@@ -6,10 +6,14 @@ use anyhow::Result;
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use arrow_cast::display::FormatOptions;
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field};
 
 use super::JSON_TEXT;
+
+/// Makes a cast fail where it would give NULL.
+pub const STRICT: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 
 #[derive(Clone)]
 pub struct Column {
@@ -51,8 +55,7 @@ impl Column {
         if self.conversion == Conversion::default() && values.data_type() == wanted {
             return Ok(values.clone());
         }
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let mut text = cast_with_options(values, &DataType::Utf8, &strict)?;
+        let mut text = cast_with_options(values, &DataType::Utf8, &STRICT)?;
         if self.conversion != Conversion::default() {
             text = self.conversion.apply(&text);
         }

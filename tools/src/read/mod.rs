@@ -18,7 +18,7 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{FieldRef, Fields, Schema};
 use encoding_rs::Encoding;
 
-pub use column::{Column, Conversion, is_text, number_type};
+pub use column::{Column, Conversion, STRICT, is_text, number_type};
 pub use json::{JSON_TEXT, is_json_text};
 pub use stream::Batches;
 

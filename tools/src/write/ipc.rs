@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{
     Array, ArrayRef, RecordBatch, RecordBatchWriter, UInt64Array, make_array, new_empty_array,
 };
-use arrow_cast::{CastOptions, cast_with_options};
+use arrow_cast::cast_with_options;
 use arrow_data::ArrayData;
 use arrow_ipc::writer::{DictionaryHandling, FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_row::{RowConverter, SortField};
@@ -19,7 +19,7 @@ use arrow_select::take::take;
 
 use super::Encoder;
 use super::destination::Writer;
-use crate::read::batch_of;
+use crate::read::{STRICT, batch_of};
 
 pub(super) fn file(file: Writer, schema: SchemaRef) -> Result<Box<dyn Encoder>> {
     let options = IpcWriteOptions::default().with_dictionary_handling(DictionaryHandling::Delta);
@@ -78,11 +78,9 @@ fn recode(
         let array = make_array(data.clone());
         let array = array.as_any_dictionary();
         let codes = take(&dictionaries[at].codes_of(array.values())?, array.keys(), None)?;
-        let codes =
-            cast_with_options(&codes, code_type, &CastOptions { safe: false, ..CastOptions::default() })
-                .with_context(|| {
-                    format!("a dictionary outgrows its {code_type} codes; write a stream (.arrows)")
-                })?;
+        let codes = cast_with_options(&codes, code_type, &STRICT).with_context(|| {
+            format!("a dictionary outgrows its {code_type} codes; write a stream (.arrows)")
+        })?;
         let values = dictionaries[at].values.to_data();
         let values = recode(&values, dictionaries, next)?.unwrap_or(values);
         let recoded = codes.into_data().into_builder().data_type(data.data_type().clone());

@@ -93,11 +93,11 @@ impl Target {
 
 impl Output {
     pub fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        self.encoder.add(batch).with_context(|| self.destination.failure())
+        contain(|| self.encoder.add(batch)).with_context(|| self.destination.failure())
     }
 
     pub fn finish(self) -> Result<()> {
-        self.encoder.finish().with_context(|| self.destination.failure())?;
+        contain(|| self.encoder.finish()).with_context(|| self.destination.failure())?;
         self.destination.commit()
     }
 }

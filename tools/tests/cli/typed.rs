@@ -67,7 +67,7 @@ fn random_columns(rows: usize) -> RecordBatch {
             cast(&numbers, &DataType::Decimal128(18, 3)),
             cast(&numbers, &DataType::Decimal128(9, 0)),
             cast(&numbers, &DataType::Decimal128(30, 2)),
-            cast(&numbers, &DataType::Timestamp(TimeUnit::Second, None)),
+            cast(&numbers, &DataType::Timestamp(TimeUnit::Millisecond, None)),
             cast(&numbers, &DataType::Float32),
             cast(&texts, &DataType::Utf8View),
             cast(&texts, &DataType::LargeUtf8),

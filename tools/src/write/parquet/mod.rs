@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
@@ -27,6 +27,7 @@ use parquet::file::writer::SerializedFileWriter;
 use super::Encoder;
 use super::destination::Writer;
 use crate::pool::Task;
+use crate::read::STRICT;
 use crate::resources::{Resources, weight};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -81,10 +82,13 @@ impl ParquetFile {
                 union.name()
             );
         }
+        let stored = |field: &Arc<Field>| Field::clone(field).with_data_type(stored_type(field.data_type()));
+        let schema = Arc::new(Schema::new(schema.fields().iter().map(stored).collect::<Vec<_>>()));
         let properties = WriterProperties::builder()
             .set_compression(codec.into())
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
+            .set_coerce_types(true)
             .build();
         let (writer, leaf_writers) =
             ArrowWriter::try_new(file, schema.clone(), Some(properties))?.into_serialized_writer()?;
@@ -102,7 +106,8 @@ impl ParquetFile {
             let is_ours = |(leaf, _): &(usize, _)| leaves.get_column_root_idx(*leaf) == at;
             let (own_leaves, writers): (Vec<usize>, Vec<ArrowColumnWriter>) =
                 std::iter::from_fn(|| leaf_writers.next_if(is_ours)).unzip();
-            let arrays: Vec<ArrayRef> = batches.iter().map(|batch| batch.column(at).clone()).collect();
+            let arrays: Vec<_> =
+                batches.iter().map(|batch| as_stored(batch.column(at))).collect::<Result<_>>()?;
             let (field, codec) = (field.clone(), self.codec);
             tasks.push(if values::is_flat(field.data_type()) {
                 let column = leaves.column(own_leaves[0]);
@@ -138,6 +143,21 @@ impl ParquetFile {
         let held = self.bytes + self.groups.iter().map(|(_, bytes)| bytes).sum::<usize>();
         self.groups.len() > self.resources.threads || held > self.resources.buffer_bytes
     }
+}
+
+/// Parquet has no seconds. The library would store them as bare integers, which only Arrow's readers know as times.
+fn stored_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+        }
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        other => other.clone(),
+    }
+}
+
+fn as_stored(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(arrow_cast::cast_with_options(array, &stored_type(array.data_type()), &STRICT)?)
 }
 
 fn encode_leaves(
