@@ -2,6 +2,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 // Each layer uses only those above it.
+mod allocator;
 mod cells;
 mod format;
 mod names;
@@ -26,10 +27,6 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Command, Keyweld};
-
-/// Batches are made on one thread and freed on another. This allocator reuses them without page faults.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let Keyweld { command } = Keyweld::parse();

@@ -9,6 +9,8 @@ use keyweld::{Options, Settings};
 use crate::pool::Pool;
 
 const LEAST_MEMORY_LIMIT: u64 = 8 << 20;
+/// From here on, what a fast allocator keeps in hand is a small part of the limit.
+const ROOMY_MEMORY_LIMIT: u64 = 4 << 30;
 /// Enough for a few Parquet row groups on the way in and on the way out.
 const FILE_BYTES_PER_THREAD: usize = 128 << 20;
 const MOST_FILE_BYTES: usize = 2 << 30;
@@ -38,6 +40,9 @@ impl Resources {
             let for_join = allowed.div_ceil(3);
             options.threads = Some(for_join);
             threads = allowed - for_join + 1;
+        }
+        if options.memory_limit.is_none_or(|limit| limit >= ROOMY_MEMORY_LIMIT) {
+            crate::allocator::trade_memory_for_speed();
         }
         let mut bytes = (FILE_BYTES_PER_THREAD * threads).min(MOST_FILE_BYTES);
         if let Some(limit) = &mut options.memory_limit {

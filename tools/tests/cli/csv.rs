@@ -61,6 +61,11 @@ fn a_blank_row_of_one_column_is_null() {
 }
 
 #[test]
+fn a_column_may_have_no_name() {
+    assert_eq!(Folder::pair(",id\n0,1\n", "id,w\n1,x\n").join("--on id"), ",id,w\n0,1,x\n");
+}
+
+#[test]
 fn other_encodings_must_be_named() {
     let folder = Folder::pair("", "id\n1\n");
     folder.write("l.csv", b"id,v\n2,a\n1,K\xf6ln\n");

@@ -14,8 +14,11 @@ use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 use crate::read::is_text;
 
 pub fn header(fields: &Fields, separator: u8) -> Vec<u8> {
-    let names = StringArray::from_iter_values(fields.iter().map(|field| field.name()));
-    let names = quote(Cells::from(&names), None, separator);
+    // A column without a name needs no quotes, unless the line would be blank.
+    let any_named = fields.iter().any(|field| !field.name().is_empty());
+    let names = fields.iter().map(|field| Some(field.name()).filter(|name| !name.is_empty() || !any_named));
+    let names = StringArray::from_iter(names);
+    let names = quote(Cells::from(&names), names.nulls(), separator);
     let mut line = (0..fields.len()).map(|at| names.get(at)).collect::<Vec<_>>().join(&separator);
     line.push(b'\n');
     line
