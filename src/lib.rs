@@ -17,8 +17,20 @@ mod value;
 
 mod expr;
 
+mod raw;
+
+mod batches;
+
+mod key;
+
+mod table;
+
 mod spec;
 mod stats;
+
+mod probe;
+
+mod spill;
 
 pub mod operator;
 

@@ -53,6 +53,14 @@ impl<T> Both<T> {
         Ok(Self { left: make(Side::Left)?, right: make(Side::Right)? })
     }
 
+    /// The value of `side`, and the other one.
+    pub fn split(&mut self, side: Side) -> (&mut T, &mut T) {
+        match side {
+            Side::Left => (&mut self.left, &mut self.right),
+            Side::Right => (&mut self.right, &mut self.left),
+        }
+    }
+
     /// `value` on `side`, and `other` opposite it.
     pub fn with(side: Side, value: T, other: T) -> Self {
         match side {

@@ -1,13 +1,16 @@
 //! One input stream of a join.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::SchemaRef;
+use parking_lot::Mutex;
 
 use crate::{Error, Result, Side};
 
-type Hook = Box<dyn FnMut() -> Result<()> + Send>;
+/// Shared along a chain of joins, so that it outlasts the join that it was given to.
+type Hook = Arc<Mutex<dyn FnMut() -> Result<()> + Send>>;
 
 /// A stream of batches. It is read and dropped on the thread that reads the join's output.
 pub struct Input {
@@ -16,14 +19,13 @@ pub struct Input {
     reader: Option<Box<dyn RecordBatchReader + Send>>,
     rows: Option<u64>,
     hooks: Vec<Hook>,
-    waited: Duration,
 }
 
 impl Input {
     /// A stream of unknown length.
     pub fn new(reader: impl RecordBatchReader + Send + 'static) -> Self {
         let schema = reader.schema();
-        Self { schema, reader: Some(Box::new(reader)), rows: None, hooks: Vec::new(), waited: Duration::ZERO }
+        Self { schema, reader: Some(Box::new(reader)), rows: None, hooks: Vec::new() }
     }
 
     /// Batches that are already in memory.
@@ -43,7 +45,7 @@ impl Input {
     /// ended, and once more when the workers have stopped. An error from it ends the join.
     #[must_use]
     pub fn with_hook(mut self, hook: impl FnMut() -> Result<()> + Send + 'static) -> Self {
-        self.hooks.push(Box::new(hook));
+        self.hooks.push(Arc::new(Mutex::new(hook)));
         self
     }
 
@@ -56,26 +58,32 @@ impl Input {
         self.rows
     }
 
-    pub(super) fn waited(&self) -> Duration {
-        self.waited
+    pub(super) fn hooks(&self) -> Vec<Hook> {
+        self.hooks.clone()
+    }
+
+    pub(super) fn with_hooks(self, hooks: Vec<Hook>) -> Self {
+        Self { hooks, ..self }
     }
 
     pub(super) fn run_hooks(&mut self) -> Result<()> {
-        self.hooks.iter_mut().try_for_each(|hook| hook())
+        self.hooks.iter().try_for_each(|hook| hook.lock()())
     }
 
-    pub(super) fn read(&mut self, side: Side) -> Result<Option<RecordBatch>> {
+    /// The next batch, and how long it took to come.
+    pub(super) fn read(&mut self, side: Side) -> (Result<Option<RecordBatch>>, Duration) {
         let start = Instant::now();
         let next = self.reader.as_mut().and_then(Iterator::next);
         if next.is_none() {
-            self.close();
+            self.reader = None;
         }
-        self.waited += start.elapsed();
-        next.transpose().map_err(|error| Error::from_input(side, error))
+        (next.transpose().map_err(|error| Error::from_input(side, error)), start.elapsed())
     }
 
+    /// For when the workers have stopped. The join has its outcome by then, which no hook changes.
     pub(super) fn close(&mut self) {
         self.reader = None;
+        self.hooks.drain(..).for_each(|hook| drop(crate::error::contain(&mut *hook.lock())));
     }
 }
 

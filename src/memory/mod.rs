@@ -1,10 +1,20 @@
 //! The budget, and the blocks of memory that are charged to it.
 
-/// A host's memory accounting. Keyweld reserves before it allocates, from any thread.
-pub trait MemoryPool: std::fmt::Debug + Send + Sync {
-    /// Asks for `bytes` more. A refusal makes the join spill; it must not block.
-    fn try_reserve(&self, bytes: usize) -> bool;
+mod block;
+mod budget;
+mod machine;
+mod recycler;
 
-    /// Gives back `bytes` that were reserved.
-    fn release(&self, bytes: usize);
+pub(crate) use block::{Atomics, Block};
+pub use budget::MemoryPool;
+pub(crate) use budget::{Budget, Charge, Gauge, Reservation};
+pub(crate) use machine::cpus;
+pub(crate) use recycler::{Growing, Recycler};
+
+pub(crate) const KIB: usize = 1 << 10;
+pub(crate) const MIB: usize = 1 << 20;
+
+/// A size for a message.
+pub(crate) fn show_size(bytes: usize) -> impl std::fmt::Display {
+    bytesize::ByteSize::b(bytes as u64).display().iec()
 }

@@ -121,6 +121,11 @@ impl Policy {
         self.pairs && self.keep[side.other()].emits(false)
     }
 
+    /// Whether anything depends on which rows of `side` matched.
+    pub fn tracks(self, side: Side) -> bool {
+        self.keep[side].tracks() || (side == Side::Left && self.most_matches.is_some())
+    }
+
     /// Whether every matching pair must be found, and not just each row's first.
     pub fn visits_all_pairs(self) -> bool {
         self.pairs || self.most_matches.is_some()

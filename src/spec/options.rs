@@ -163,6 +163,37 @@ impl Options {
         Self { on: keys.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
+    /// These options of a probe, completed from those that its reusable table was built with.
+    pub(crate) fn for_table(&self, table: &Self) -> Result<Self> {
+        if self.build == Some(Side::Left) {
+            return Err(Error::invalid("a reusable table is the right side, so build cannot be \"left\""));
+        }
+        let mut options = Self { build: Some(Side::Right), ..self.clone() };
+        let keys = if table.on.is_empty() { &table.right_on } else { &table.on };
+        match (options.on.is_empty() && options.right_on.is_empty(), options.left_on.is_empty()) {
+            (true, true) => options.on.clone_from(keys),
+            (true, false) => options.right_on.clone_from(keys),
+            (false, _) => {}
+        }
+        if options.nulls_equal.is_empty() {
+            options.nulls_equal.clone_from(&table.nulls_equal);
+        }
+        options.spill &= table.spill;
+        options.stress = table.stress.clone();
+        options.load_settings()?;
+        let mut table = table.clone();
+        table.load_settings()?;
+        super::Settings::of(&table).fill(&mut options);
+        Ok(options)
+    }
+
+    /// Moves the values of the settings file, if there is one, into the options that are not set.
+    pub(super) fn load_settings(&mut self) -> Result<()> {
+        self.settings
+            .take()
+            .map_or(Ok(()), |path| super::Settings::load(&path).map(|settings| settings.fill(self)))
+    }
+
     /// Sets one option by its name, for bindings to other languages.
     ///
     /// A list may be given as its one item, a size as text such as `"256MiB"`, and `null` gives the default.

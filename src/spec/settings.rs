@@ -55,13 +55,25 @@ impl Settings {
         let values = toml::to_string(self).map_err(|cause| Error::invalid(cause.to_string()))?;
         Ok(format!("version = {FORMAT_VERSION}\n{values}"))
     }
+}
 
-    /// Sets those of `options` that have no value yet.
-    pub fn fill(self, options: &mut Options) {
-        macro_rules! fill {
-            ($($name:ident),*) => { $(options.$name = options.$name.take().or(self.$name);)* };
+macro_rules! shared_with_options {
+    ($($name:ident),*) => {
+        impl Settings {
+            /// The values that `options` has.
+            pub fn of(options: &Options) -> Self {
+                Self { $($name: options.$name.clone()),* }
+            }
+
+            /// Sets those of `options` that have no value yet.
+            pub fn fill(self, options: &mut Options) {
+                $(options.$name = options.$name.take().or(self.$name);)*
+            }
         }
-        fill!(threads, batch_rows, memory_limit, spill_dir, disk_limit, max_spill_rounds);
-        fill!(kernel, partitions, prefetch, queue_depth, seed);
-    }
+    };
+}
+
+shared_with_options! {
+    threads, batch_rows, memory_limit, spill_dir, disk_limit, max_spill_rounds, kernel, partitions, prefetch,
+    queue_depth, seed
 }

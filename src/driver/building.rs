@@ -1,0 +1,80 @@
+//! Feeds the build side to workers, and has them make its table.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::crew::{Crew, Work};
+use super::feed::Feed;
+use crate::Result;
+use crate::batches::Morsel;
+use crate::operator::{Build, Step, Table};
+
+struct Building {
+    build: Build,
+    /// Each morsel, and whether it should be copied out of its batch.
+    queue: Mutex<VecDeque<(Morsel, bool)>>,
+    /// Those in the queue, and those that a worker has taken.
+    unpushed: AtomicUsize,
+}
+
+impl Work for Building {
+    fn step(&self) -> bool {
+        let Some((morsel, copy)) = self.queue.lock().pop_front() else {
+            return matches!(self.build.work(Waker::noop()), Ok(Step::Working));
+        };
+        // The join's control keeps the error.
+        let _ = self.build.push_morsel(morsel, copy);
+        self.unpushed.fetch_sub(1, AcqRel);
+        true
+    }
+}
+
+/// `check` runs between steps, and ends the work with its error.
+pub(super) fn make_table(
+    build: Build,
+    feed: &mut Feed,
+    crew: &mut Crew,
+    check: &mut dyn FnMut() -> Result<()>,
+) -> Result<Table> {
+    let building = Arc::new(Building { build, queue: Mutex::default(), unpushed: 0.into() });
+    let (build, context) = (&building.build, building.build.context());
+    // Batches of a known number are mostly a table that the caller holds anyway.
+    let may_copy = feed.input.rows().is_none() || context.resources.memory_limit.is_some();
+    let mut work_until = |crew: &mut Crew, feed: &mut Feed, is_done: &dyn Fn() -> bool| -> Result<()> {
+        loop {
+            feed.input.run_hooks().and_then(|()| check()).and_then(|()| context.control.check())?;
+            if is_done() {
+                return Ok(());
+            }
+            crew.recruit();
+            crew.step_or_wait();
+        }
+    };
+    crew.assign(Some(building.clone()));
+    loop {
+        let is_spilling = build.is_spilling();
+        let Some(morsel) = feed.next(context, context.least_morsel(is_spilling), context.space.morsel)?
+        else {
+            break;
+        };
+        let copy = may_copy && feed.pins_more;
+        if !is_spilling && !copy && context.resources.stress.morsel_rows.is_none() {
+            // Merely keeping a morsel is less work than handing it over.
+            build.push_morsel(morsel, false)?;
+            continue;
+        }
+        building.unpushed.fetch_add(1, AcqRel);
+        building.queue.lock().push_back((morsel, copy));
+        crew.recruit();
+        work_until(crew, feed, &|| building.unpushed.load(Acquire) < 2 * context.threads)?;
+    }
+    work_until(crew, feed, &|| building.unpushed.load(Acquire) == 0)?;
+    build.seal()?;
+    work_until(crew, feed, &|| build.is_made())?;
+    build.table()
+}

@@ -1,0 +1,138 @@
+//! The workers of one join. No task blocks: one that finds nothing to do ends, and is started again later.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::RwLock;
+
+use super::pool::Pool;
+use crate::Control;
+use crate::operator::Context;
+
+/// Starting and ending a thread takes about this long, so shorter joins stay on the caller's.
+const ALONE_FOR: Duration = Duration::from_micros(120);
+/// A join of this many rows is known to take longer.
+const ROWS_FOR_WORKERS: u64 = 150_000;
+/// More work usually comes sooner than a sleeping thread would wake.
+const LINGER: Duration = Duration::from_micros(100);
+/// The caller runs its inputs' hooks at least this often.
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
+
+/// Something that any number of threads can get on with.
+pub(super) trait Work: Send + Sync {
+    /// Does one bounded piece, and says whether there was one. A failure is left in the join's control.
+    fn step(&self) -> bool;
+}
+
+pub(super) struct Crew {
+    shared: Arc<Shared>,
+    progress: Receiver<()>,
+    pool: Option<Arc<Pool>>,
+    /// Until when the caller works alone.
+    alone_until: Option<Instant>,
+}
+
+struct Shared {
+    /// Each step holds the read lock, so the write lock waits for all that have begun.
+    work: RwLock<Option<Arc<dyn Work>>>,
+    control: Control,
+    workers: AtomicUsize,
+    most_workers: usize,
+    progress: Sender<()>,
+}
+
+impl Crew {
+    pub fn new(context: &Context, known_rows: u64) -> Self {
+        let (sender, progress) = bounded(1);
+        let is_large = known_rows >= ROWS_FOR_WORKERS || context.resources.stress.morsel_rows.is_some();
+        let shared = Shared {
+            work: RwLock::default(),
+            control: context.control.clone(),
+            workers: 0.into(),
+            most_workers: context.threads - 1,
+            progress: sender,
+        };
+        Self {
+            shared: Arc::new(shared),
+            progress,
+            pool: None,
+            alone_until: (!is_large).then(|| Instant::now() + ALONE_FOR),
+        }
+    }
+
+    /// Waits for the steps of the previous work to end.
+    pub fn assign(&self, work: Option<Arc<dyn Work>>) {
+        let previous = std::mem::replace(&mut *self.shared.work.write(), work);
+        drop(previous);
+    }
+
+    /// Starts one more worker, if there may be one. Each that finds work starts another.
+    pub fn recruit(&mut self) {
+        if self.alone_until.is_some_and(|until| Instant::now() < until) || !self.shared.enlist() {
+            return;
+        }
+        if self.pool.is_none() {
+            self.pool = Pool::with_at_least(self.shared.most_workers);
+        }
+        // Without a pool the place stays taken, and the caller does all the work.
+        if let Some(pool) = &self.pool {
+            let shared = self.shared.clone();
+            pool.spawn(move || shared.serve());
+        }
+    }
+
+    /// The caller does one step itself or, if there is none, waits for a worker to end one.
+    pub fn step_or_wait(&self) {
+        if !self.shared.step() {
+            let start = Instant::now();
+            while self.progress.is_empty() && start.elapsed() < LINGER {
+                std::thread::yield_now();
+            }
+            let _ = self.progress.recv_timeout(LONGEST_WAIT);
+        }
+    }
+}
+
+impl Shared {
+    fn enlist(&self) -> bool {
+        self.workers
+            .fetch_update(Relaxed, Relaxed, |workers| (workers < self.most_workers).then_some(workers + 1))
+            .is_ok()
+    }
+
+    fn step(&self) -> bool {
+        let work = self.work.read();
+        work.as_ref().is_some_and(|work| self.control.run(|| Ok(work.step())).unwrap_or(false))
+    }
+
+    fn serve(self: Arc<Self>) {
+        let mut busy_until = Instant::now();
+        while busy_until.elapsed() < LINGER && self.control.check().is_ok() {
+            if self.step() {
+                let _ = self.progress.try_send(());
+                if self.enlist() {
+                    let next = self.clone();
+                    rayon::spawn(move || next.serve());
+                }
+                busy_until = Instant::now();
+            } else if Arc::strong_count(&self) == 1 {
+                break;
+            } else {
+                std::thread::yield_now();
+            }
+        }
+        self.workers.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        // In a forked child, the workers that hold the lock do not exist.
+        if self.pool.as_ref().is_none_or(|pool| pool.is_ours()) {
+            self.assign(None);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Turns an input stream into morsels, and finds out which of two streams is the smaller.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Input;
+use crate::batches::{Coalescer, Morsel, Size, weight};
+use crate::memory::{Charge, Reservation};
+use crate::operator::Context;
+use crate::side::Both;
+use crate::spec::Stored;
+use crate::{Options, Result, Side};
+
+pub(super) struct Feed {
+    pub input: Input,
+    stored: Arc<Stored>,
+    coalescer: Coalescer,
+    /// Rows that were read but not yet given out, with only the columns that the join needs.
+    ahead: VecDeque<Morsel>,
+    /// For rows that were read ahead to compare the sides.
+    paid: Option<(Reservation, Vec<Charge>)>,
+    rows: u64,
+    has_ended: bool,
+    /// Whether keeping a morsel would keep much else of its batch alive.
+    pub pins_more: bool,
+}
+
+impl Feed {
+    pub fn new(input: Input, stored: Arc<Stored>) -> Self {
+        let (coalescer, ahead) = Default::default();
+        Self { input, stored, coalescer, ahead, paid: None, rows: 0, has_ended: false, pins_more: false }
+    }
+
+    /// The number of rows, if the input gave it or has ended.
+    pub fn size(&self) -> Option<u64> {
+        if self.has_ended { Some(self.rows) } else { self.input.rows().map(|rows| rows.max(self.rows)) }
+    }
+
+    /// Reads one batch, and returns what it weighs.
+    fn read(&mut self, context: &Context, least: Size) -> Result<usize> {
+        let (next, waited) = self.input.read(self.stored.side);
+        context.control.record(|stats| stats.input_wait_seconds += waited.as_secs_f64());
+        let Some(whole) = next? else {
+            self.has_ended = true;
+            return self.coalescer.flush(&mut self.ahead).map(|()| 0);
+        };
+        let morsel = Morsel { batch: self.stored.project(&whole)?, first_row: self.rows };
+        self.rows += morsel.rows() as u64;
+        self.pins_more |= Stored::pins_more(&whole, &morsel.batch);
+        if morsel.rows() > 0 {
+            self.coalescer.feed(morsel, least, &mut self.ahead)?;
+        }
+        Ok(weight(&whole))
+    }
+
+    /// The next morsel, between `least` and `most` in size.
+    pub fn next(&mut self, context: &Context, least: Size, most: Size) -> Result<Option<Morsel>> {
+        loop {
+            if let Some(morsel) = self.ahead.front_mut().and_then(|front| front.cut(most)) {
+                return Ok(Some(morsel));
+            }
+            if let Some((reservation, charges)) = &mut self.paid {
+                let share = reservation.bytes() / self.ahead.len().max(1);
+                reservation.shrink_to(reservation.bytes() - share);
+                charges.truncate(self.ahead.len());
+            }
+            if self.ahead.pop_front().is_none() {
+                self.paid = None;
+                if self.has_ended {
+                    return Ok(None);
+                }
+                self.check(context)?;
+                self.read(context, least)?;
+            }
+        }
+    }
+
+    fn check(&mut self, context: &Context) -> Result<()> {
+        self.input.run_hooks()?;
+        context.control.check()
+    }
+
+    /// Reads one batch and keeps it. Says whether there is memory for another.
+    fn read_ahead(&mut self, context: &Context) -> Result<bool> {
+        self.check(context)?;
+        let (bytes, budget) = (self.read(context, context.least_morsel(false))?, &context.space.budget);
+        let (reservation, charges) = self.paid.get_or_insert_with(|| (budget.reservation(), Vec::new()));
+        charges.push(budget.charge(bytes));
+        Ok(reservation.try_grow(bytes) && reservation.bytes() < budget.limit() / 8)
+    }
+}
+
+/// The side to build, if that is known without reading.
+pub(super) fn known_build_side(options: &Options, sizes: Both<Option<u64>>) -> Option<Side> {
+    match (options.build, sizes) {
+        (Some(side), _) => Some(side),
+        _ if options.ordered && !options.reorder => Some(Side::Right),
+        (None, Both { left: Some(left), right: Some(right) }) => Some(smaller(options, Both { left, right })),
+        _ => None,
+    }
+}
+
+fn smaller(options: &Options, rows: Both<u64>) -> Side {
+    // Building the left side of an ordered join means sorting the output.
+    let handicap = if options.ordered { 3 } else { 1 };
+    if rows.left.saturating_mul(handicap) < rows.right { Side::Left } else { Side::Right }
+}
+
+/// Reads whichever side is behind, until that one has a known size and so is the smaller.
+pub(super) fn choose_build_side(
+    context: &Context,
+    options: &Options,
+    feeds: &mut Both<Feed>,
+) -> Result<Side> {
+    loop {
+        if let Some(side) = known_build_side(options, Both::from_fn(|side| feeds[side].size())) {
+            return Ok(side);
+        }
+        let behind = smaller(options, Both::from_fn(|side| feeds[side].size().unwrap_or(feeds[side].rows)));
+        if feeds[behind].size().is_some() {
+            return Ok(behind);
+        }
+        if !feeds[behind].read_ahead(context)? {
+            // Both are large. If they spill, each partition still builds its smaller side.
+            return Ok(if feeds.left.has_ended { Side::Left } else { Side::Right });
+        }
+    }
+}

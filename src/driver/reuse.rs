@@ -1,0 +1,104 @@
+//! Tables that are built once and probed many times.
+
+use parking_lot::Mutex;
+
+use super::building::make_table;
+use super::crew::Crew;
+use super::feed::Feed;
+use super::{Input, Joined};
+use crate::error::contain;
+use crate::operator::{Build, Table};
+use crate::side::Both;
+use crate::{Options, Phase, Result, Stats};
+
+/// Reads `right` and builds a table that many joins can probe.
+/// Of `options` it takes the keys (`on` or `right_on`), `nulls_equal` and the resources.
+pub fn build(right: impl Into<Input>, options: &Options) -> Result<BuiltTable> {
+    let right = right.into();
+    let build = Build::reusable(right.schema(), options)?;
+    let (control, mut feed) = (build.control(), Feed::new(right, build.stored().clone()));
+    control.enter(Phase::Build);
+    let table = control.run(|| {
+        let mut crew = Crew::new(build.context(), feed.size().unwrap_or(0));
+        make_table(build, &mut feed, &mut crew, &mut || Ok(()))
+    });
+    feed.input.close();
+    table.map(BuiltTable)
+}
+
+/// A reusable table. Clones share it, and any threads may probe it at once.
+#[derive(Clone)]
+pub struct BuiltTable(Table);
+
+impl BuiltTable {
+    /// A whole join with the table as its right side.
+    /// The keys, `nulls_equal` and the resources that `options` leaves out are the table's.
+    pub fn probe(&self, left: impl Into<Input>, options: &Options) -> Result<Joined> {
+        let left = left.into();
+        contain(|| {
+            let (context, plan, options) = self.0.plan(left.schema(), options)?;
+            let right = Input::from_batches(plan.stored.right.input.clone(), Vec::new());
+            Ok(Joined::new(context, plan, options, Both { left, right }, Some(self.0.clone())))
+        })
+    }
+
+    /// The figures of the build, and how often the table was reused.
+    pub fn stats(&self) -> Stats {
+        self.0.control().stats()
+    }
+}
+
+impl From<BuiltTable> for Table {
+    fn from(table: BuiltTable) -> Self {
+        table.0
+    }
+}
+
+/// Only a table from [`Build::reusable`] can be probed this way.
+impl From<Table> for BuiltTable {
+    fn from(table: Table) -> Self {
+        Self(table)
+    }
+}
+
+/// Keeps the last table for as long as its *comparison values* stay the same: the values that its input
+/// depends on, such as the parameters of a correlated subquery.
+pub struct TableCache {
+    options: Options,
+    state: Mutex<Cached>,
+}
+
+#[derive(Default)]
+struct Cached {
+    last: Option<(Vec<(String, String)>, BuiltTable)>,
+    builds: u64,
+    reuses: u64,
+}
+
+impl TableCache {
+    /// An empty cache, whose tables are built with `options`.
+    pub fn new(options: Options) -> Self {
+        Self { options, state: Mutex::default() }
+    }
+
+    /// The last table if `values` (named, as text) are the last ones; else a new one from `right()`.
+    /// The table's figures count the cache's builds and reuses.
+    pub fn get(
+        &self,
+        values: &[(String, String)],
+        right: impl FnOnce() -> Result<Input>,
+    ) -> Result<BuiltTable> {
+        let mut state = self.state.lock();
+        // The old table goes first, so that its memory is free for the new one.
+        let table = match state.last.take().filter(|(last, _)| last == values) {
+            Some((_, table)) => {
+                state.reuses += 1;
+                table
+            }
+            None => build(right()?, &self.options).inspect(|_| state.builds += 1)?,
+        };
+        table.0.count_as_request(state.builds, state.reuses);
+        state.last = Some((values.to_vec(), table.clone()));
+        Ok(table)
+    }
+}

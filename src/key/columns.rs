@@ -1,0 +1,116 @@
+//! A batch's key columns, in the types that a table compares them in.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, LargeBinaryArray, RecordBatch};
+use arrow_buffer::{Buffer, NullBuffer};
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::DataType;
+
+use crate::raw::{Fixed, Text, fixed_width, is_text};
+use crate::value::{self, Conformed};
+use crate::{Result, Side};
+
+/// How a table compares keys.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct KeyTypes {
+    pub types: Vec<DataType>,
+    pub nulls_equal: Vec<bool>,
+}
+
+impl KeyTypes {
+    /// The columns `keys` of `batch`, which comes from `side`, in these types.
+    pub fn conform(&self, batch: &RecordBatch, keys: &[usize], side: Side) -> Result<Vec<Conformed>> {
+        let fields = batch.schema_ref().fields();
+        let keys = keys.iter().zip(&self.types);
+        keys.map(|(&key, to)| value::conform(batch.column(key), &fields[key], side, to)).collect()
+    }
+
+    pub fn read(&self, batch: &RecordBatch, keys: &[usize], side: Side) -> Result<Keys> {
+        Keys::new(&self.conform(batch, keys, side)?, &self.nulls_equal, batch.num_rows())
+    }
+
+    /// The most bytes that a key takes in a row when memory is short.
+    pub fn most_row_bytes(&self) -> usize {
+        let bytes = self
+            .types
+            .iter()
+            .map(|data_type| width_of(data_type).map_or(16, |width| width.next_multiple_of(8)));
+        let null_words = self.nulls_equal.iter().filter(|&&equal| equal).count().div_ceil(64);
+        let most = bytes.sum::<usize>() + 8 * null_words;
+        // One word is its own hash, and is not stored again.
+        if most <= 8 { 0 } else { most }
+    }
+
+    /// Whether keys of `data_type` are used where they lie, so that reading them takes no memory.
+    pub fn reads_in_place(&self, key: usize, data_type: &DataType) -> bool {
+        let plain = is_text(data_type) || (fixed_width(data_type).is_some() && !data_type.is_floating());
+        plain && *data_type == self.types[key]
+    }
+}
+
+/// The bytes in each value of a key, or `None` if they vary.
+pub(super) fn width_of(data_type: &DataType) -> Option<usize> {
+    match data_type {
+        DataType::Null => Some(0),
+        DataType::Boolean => Some(1),
+        other => fixed_width(other),
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Values {
+    Fixed(Fixed),
+    Text(Text),
+}
+
+#[derive(Clone)]
+pub(super) struct KeyColumn {
+    pub values: Values,
+    /// Its NULLs, if NULL is a value of this key.
+    pub equal_nulls: Option<NullBuffer>,
+}
+
+/// The keys of a batch.
+#[derive(Clone)]
+pub(crate) struct Keys {
+    pub(super) columns: Vec<KeyColumn>,
+    /// Clear for rows that can match nothing: a NULL, or a value outside the key's type.
+    pub usable: Option<NullBuffer>,
+    pub rows: usize,
+}
+
+impl Keys {
+    pub fn new(conformed: &[Conformed], nulls_equal: &[bool], rows: usize) -> Result<Self> {
+        let mut keys = Self { columns: Vec::with_capacity(conformed.len()), usable: None, rows };
+        for (Conformed { values, misfits }, &nulls_equal) in conformed.iter().zip(nulls_equal) {
+            let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+            let (equal_nulls, unusable) = if nulls_equal { (nulls, None) } else { (None, nulls) };
+            let fitting = misfits.as_ref().map(|misfits| NullBuffer::new(!misfits));
+            for usable in [unusable, fitting].into_iter().flatten() {
+                keys.usable = NullBuffer::union(keys.usable.as_ref(), Some(&usable));
+            }
+            keys.columns.push(KeyColumn { values: flatten(values)?, equal_nulls });
+        }
+        Ok(keys)
+    }
+}
+
+fn flatten(array: &ArrayRef) -> Result<Values> {
+    if let Some(flat) = Fixed::of(array).map(Values::Fixed).or_else(|| Text::of(array).map(Values::Text)) {
+        return Ok(flat);
+    }
+    Ok(match array.data_type() {
+        DataType::Null => Values::Fixed(Fixed { bytes: Buffer::default(), width: 0 }),
+        DataType::Boolean => {
+            let bytes = array.as_boolean().values().iter().map(u8::from).collect();
+            Values::Fixed(Fixed { bytes, width: 1 })
+        }
+        // Equal nested values, NULLs inside them included, have equal bytes in Arrow's row format.
+        nested => {
+            let converter = RowConverter::new(vec![SortField::new(nested.clone())])?;
+            let rows = converter.convert_columns(std::slice::from_ref(array))?;
+            let (offsets, data, _) = LargeBinaryArray::from_iter_values(rows.iter()).into_parts();
+            Values::Text(Text::Large(offsets, data))
+        }
+    })
+}

@@ -1,0 +1,123 @@
+//! Where each key column goes in the packed words.
+
+use super::profile::{Bounds, KeyProfile};
+use crate::raw::{FarText, MOST_SHORT_WORDS};
+
+/// Some bits of a word, which hold a number less the build side's smallest.
+pub(super) struct Bits {
+    pub column: usize,
+    /// Which limb of the value, or `None` for whether the value is NULL.
+    pub limb: Option<usize>,
+    pub min: i64,
+    pub range: u64,
+    pub word: usize,
+    pub shift: u32,
+}
+
+/// Whole words that hold a short text.
+pub(super) struct Short {
+    pub column: usize,
+    pub first_word: usize,
+    pub words: usize,
+}
+
+/// How keys are packed and hashed. In a row, a key is its words and then a [`FarText`] for each long text.
+pub(crate) struct KeyLayout {
+    /// Within a word, the bits that are not shifted come first.
+    pub(super) bits: Vec<Bits>,
+    pub(super) short: Vec<Short>,
+    /// The text columns that stay where they are, and are hashed with xxh3.
+    pub(super) long: Vec<usize>,
+    pub(super) words: usize,
+    pub(super) seed: u64,
+    /// For tests: keys that are not their own hash all get the same one.
+    pub(super) constant_hash: bool,
+}
+
+impl KeyLayout {
+    /// `roomy` lets text take more space in a row than the [`FarText`] that would stand for it.
+    pub fn new(profile: &KeyProfile, roomy: bool, seed: u64, constant_hash: bool) -> Self {
+        let most_short_words = if roomy { MOST_SHORT_WORDS } else { size_of::<FarText>() / 8 };
+        let (mut bits, mut short, mut long) = (Vec::new(), Vec::new(), Vec::new());
+        let mut bits_used: Vec<u32> = Vec::new();
+        for (column, profile) in profile.0.iter().enumerate() {
+            let is_null = Bounds { min: 0, max: profile.has_equal_nulls.into() };
+            let limbs = profile.limbs.iter().enumerate().map(|(limb, bounds)| (Some(limb), *bounds));
+            for (limb, bounds) in limbs.chain([(None, is_null)]) {
+                // Even a constant takes a bit, so that it has a place that no shift overruns.
+                let needed = u64::BITS - (bounds.range() | 1).leading_zeros();
+                if limb.is_none() && !profile.has_equal_nulls {
+                    continue;
+                }
+                let word =
+                    bits_used.iter().position(|used| used + needed <= u64::BITS).unwrap_or_else(|| {
+                        bits_used.push(0);
+                        bits_used.len() - 1
+                    });
+                bits.push(Bits {
+                    column,
+                    limb,
+                    min: bounds.min,
+                    range: bounds.range(),
+                    word,
+                    shift: bits_used[word],
+                });
+                bits_used[word] += needed;
+            }
+            match profile.text.map(|text| text.short_words(most_short_words)) {
+                Some(Some(words)) => {
+                    short.push(Short { column, first_word: bits_used.len(), words });
+                    bits_used.extend(std::iter::repeat_n(u64::BITS, words));
+                }
+                Some(None) => long.push(column),
+                None => {}
+            }
+        }
+        Self { bits, short, long, words: bits_used.len(), seed, constant_hash }
+    }
+
+    /// Whether a key is one word, so that its hash, which is one to one, can stand for it.
+    pub fn is_exact(&self) -> bool {
+        self.words <= 1 && self.long.is_empty()
+    }
+
+    pub fn has_long_texts(&self) -> bool {
+        !self.long.is_empty()
+    }
+
+    /// The greatest word, for keys that are one word of small numbers.
+    pub fn greatest_word(&self) -> Option<u64> {
+        let greatest = || self.bits.iter().map(|bits| bits.range << bits.shift).sum();
+        (self.words == 1 && self.is_exact() && self.short.is_empty()).then(greatest)
+    }
+
+    /// The bytes that a key takes at the start of a row.
+    pub fn row_bytes(&self) -> usize {
+        if self.is_exact() { 0 } else { 8 * self.words + size_of::<FarText>() * self.long.len() }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match (self.is_exact(), self.long.is_empty()) {
+            (true, _) => "word",
+            (false, true) => "packed",
+            (false, false) => "bytes",
+        }
+    }
+
+    /// The offset in a row of each long text.
+    pub(super) fn long_offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        (8 * self.words..).step_by(size_of::<FarText>()).take(self.long.len())
+    }
+
+    /// Orders the keys of two rows in some way that puts equal ones together.
+    ///
+    /// # Safety
+    /// Both rows must hold keys that [`Encoded::store`](super::Encoded::store) wrote, whose batches still live.
+    pub unsafe fn compare_rows(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+        // SAFETY: the caller vouches for the rows.
+        let text = |row, offset| unsafe { crate::raw::read::<FarText>(row, offset).bytes() };
+        let words = a[..8 * self.words].cmp(&b[..8 * self.words]);
+        self.long_offsets()
+            .fold(words, |order, offset| order.then_with(|| text(a, offset).cmp(text(b, offset))))
+    }
+}

@@ -1,0 +1,13 @@
+//! From key columns to words that compare and hash.
+//!
+//! The build side alone fixes the layout, because a reused table does not know its probes.
+
+mod columns;
+mod encode;
+mod layout;
+mod profile;
+
+pub(crate) use columns::{KeyTypes, Keys};
+pub(crate) use encode::{Encoded, KeyScratch, hash_rows};
+pub(crate) use layout::KeyLayout;
+pub(crate) use profile::KeyProfile;

@@ -1,0 +1,123 @@
+//! What the build side's keys look like: their ranges and lengths.
+
+use std::ops::Range;
+
+use super::columns::{KeyTypes, Keys, Values, width_of};
+use crate::raw::{Fixed, TextProfile};
+use crate::simd::{STAGE, with_const};
+
+/// Packing saves little on a wider range, so the survey stops reading such a column.
+const WIDEST_PACKED_RANGE: u64 = 1 << 48;
+
+/// The least and greatest of some numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    pub min: i64,
+    pub max: i64,
+}
+
+impl Bounds {
+    const NONE: Self = Self { min: i64::MAX, max: i64::MIN };
+    pub const ALL: Self = Self { min: i64::MIN, max: i64::MAX };
+
+    pub fn range(self) -> u64 {
+        if self.min > self.max { 0 } else { self.max.abs_diff(self.min) }
+    }
+
+    fn merge(&mut self, other: Self) {
+        *self = Self { min: self.min.min(other.min), max: self.max.max(other.max) };
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct ColumnProfile {
+    /// For a fixed-width key, the bounds of each limb: each 8 bytes of it, as a signed number.
+    pub limbs: Vec<Bounds>,
+    pub text: Option<TextProfile>,
+    pub has_equal_nulls: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct KeyProfile(pub(super) Vec<ColumnProfile>);
+
+impl KeyProfile {
+    /// The profile of no rows.
+    pub fn empty(types: &KeyTypes) -> Self {
+        let column = |data_type| {
+            let width = width_of(data_type);
+            let limbs = vec![Bounds::NONE; width.unwrap_or(0).div_ceil(8)];
+            ColumnProfile { limbs, text: width.is_none().then(TextProfile::default), has_equal_nulls: false }
+        };
+        Self(types.types.iter().map(column).collect())
+    }
+
+    /// A profile that covers any rows.
+    pub(super) fn universal(types: &KeyTypes) -> Self {
+        let mut profile = Self::empty(types);
+        for (column, &nulls_equal) in profile.0.iter_mut().zip(&types.nulls_equal) {
+            column.limbs.fill(Bounds::ALL);
+            column.text.iter_mut().for_each(|text| text.longest = usize::MAX);
+            column.has_equal_nulls = nulls_equal;
+        }
+        profile
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, keys: &Keys) {
+        let mut numbers = [0; STAGE];
+        for (profile, column) in self.0.iter_mut().zip(&keys.columns) {
+            profile.has_equal_nulls |= column.equal_nulls.is_some();
+            match &column.values {
+                Values::Text(text) => profile.text.get_or_insert_default().merge(text.profile(keys.rows)),
+                Values::Fixed(fixed) => {
+                    for (limb, bounds) in profile.limbs.iter_mut().enumerate() {
+                        for first in (0..keys.rows).step_by(STAGE) {
+                            if bounds.range() > WIDEST_PACKED_RANGE {
+                                *bounds = Bounds::ALL;
+                                break;
+                            }
+                            let rows = first..keys.rows.min(first + STAGE);
+                            let numbers = &mut numbers[..rows.len()];
+                            load_limb(fixed, limb, rows, numbers);
+                            for &number in &*numbers {
+                                bounds.merge(Bounds { min: number as i64, max: number as i64 });
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
+            ours.limbs.iter_mut().zip(&theirs.limbs).for_each(|(ours, theirs)| ours.merge(*theirs));
+            ours.text.iter_mut().zip(theirs.text).for_each(|(ours, theirs)| ours.merge(theirs));
+            ours.has_equal_nulls |= theirs.has_equal_nulls;
+        }
+    }
+}
+
+/// One limb of each of `rows`, sign-extended.
+#[inline(always)]
+pub(super) fn load_limb(fixed: &Fixed, limb: usize, rows: Range<usize>, out: &mut [u64]) {
+    let bytes = &fixed.bytes[rows.start * fixed.width..rows.end * fixed.width];
+    macro_rules! widen {
+        ($integer:ty) => {
+            for (out, value) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *out = <$integer>::from_le_bytes(*value) as u64;
+            }
+        };
+    }
+    match fixed.width {
+        1 => widen!(i8),
+        2 => widen!(i16),
+        4 => widen!(i32),
+        8 => widen!(i64),
+        wide => with_const!(LIMBS = wide / 8; 2 | 4 => {
+            for (out, value) in out.iter_mut().zip(bytes.as_chunks::<8>().0.as_chunks::<LIMBS>().0) {
+                *out = u64::from_le_bytes(value[limb]);
+            }
+        }),
+    }
+}

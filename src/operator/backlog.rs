@@ -1,0 +1,86 @@
+//! The work that waits for the end of a probe's input, and who does which of it.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::jobs::{Group, Job, Pattern, Sort};
+use super::probe;
+use crate::spill::{Piece, Pile};
+
+/// Joined rows that a lane could not hand out yet.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    /// Left rows whose mark is false or unknown, by which of their keys are NULL.
+    pub undecided: BTreeMap<Pattern, Vec<Piece>>,
+    /// Sorted runs of an ordered join.
+    pub runs: Vec<Pile>,
+}
+
+/// First come the jobs that it is opened with, then the undecided rows, and last the merge of all runs.
+#[derive(Default)]
+pub(super) struct Backlog(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// A stack, so that a partition's parts are joined, and their files freed, before the next is split.
+    jobs: Vec<Box<dyn Job>>,
+    leftovers: Leftovers,
+    witnesses: Pile,
+    running: usize,
+    /// The most jobs at once: none until it is opened.
+    width: usize,
+    share: usize,
+}
+
+pub(super) enum Claim {
+    /// With the most memory that it may use.
+    Job(Box<dyn Job>, usize),
+    /// There may be more when a running job ends.
+    Later,
+    Done,
+}
+
+impl Backlog {
+    pub fn open(&self, jobs: Vec<Box<dyn Job>>, witnesses: Pile, width: usize, share: usize) {
+        let mut state = self.0.lock();
+        (state.jobs, state.witnesses, state.width, state.share) = (jobs, witnesses, width, share);
+    }
+
+    pub fn leave(&self, leftovers: Leftovers) {
+        let all = &mut self.0.lock().leftovers;
+        all.runs.extend(leftovers.runs);
+        leftovers
+            .undecided
+            .into_iter()
+            .for_each(|(pattern, pieces)| all.undecided.entry(pattern).or_default().extend(pieces));
+    }
+
+    pub fn claim(&self, probe: &probe::Shared) -> Claim {
+        let mut guard = self.0.lock();
+        let state = &mut *guard;
+        if state.running >= state.width || (state.jobs.is_empty() && state.running > 0) {
+            return Claim::Later;
+        }
+        let Leftovers { undecided, runs } = &mut state.leftovers;
+        let job: Box<dyn Job> = match state.jobs.pop() {
+            Some(job) => job,
+            None => match std::mem::take(&mut state.witnesses) {
+                witnesses if !undecided.is_empty() => {
+                    Box::new(Group::new(probe, &witnesses, std::mem::take(undecided)))
+                }
+                _ if !runs.is_empty() => Box::new(Sort::new(probe, std::mem::take(runs))),
+                _ => return Claim::Done,
+            },
+        };
+        state.running += 1;
+        Claim::Job(job, state.share)
+    }
+
+    /// Ends a claim. `jobs` are those that it gave rise to.
+    pub fn release(&self, jobs: Vec<Box<dyn Job>>) {
+        let mut state = self.0.lock();
+        state.jobs.extend(jobs);
+        state.running -= 1;
+    }
+}

@@ -1,0 +1,330 @@
+//! The first two states: taking in the build side, and making its table.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use parking_lot::{Mutex, RwLock};
+
+use super::control::Reclaim;
+use super::table::{Contents, Facts, Purpose};
+use super::{Context, Control, Step, Table};
+use crate::batches::{Coalescer, Morsel, compact};
+use crate::error::contain;
+use crate::side::Both;
+use crate::spec::{Plan, Resources, Stored, unknowns};
+use crate::spill::{Admitted, Intake, Spilled};
+use crate::table::{HashTable, Progress, Request, TableBuilder};
+use crate::{Error, Options, Phase, Result, Side};
+
+/// A table in the making. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct Build(Arc<Shared>);
+
+struct Shared {
+    context: Arc<Context>,
+    purpose: Purpose,
+    stored: Arc<Stored>,
+    request: Request,
+    /// Whether every row carries its number, and not just those that spill.
+    is_numbered: bool,
+    arrivals: Mutex<Arrivals>,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct Arrivals {
+    facts: Facts,
+    coalescer: Coalescer,
+}
+
+enum State {
+    Taking(Box<Intake>),
+    Making(Arc<Making>),
+    Made(Table),
+    Failed,
+}
+
+struct Making {
+    builder: TableBuilder,
+    first_rows: Vec<u64>,
+    spilled: Option<Arc<Spilled>>,
+}
+
+impl Build {
+    /// For one join, whose build side is `options.build` or else the right. It stores only what that join needs.
+    pub fn new(left: &SchemaRef, right: &SchemaRef, options: &Options) -> Result<Self> {
+        contain(|| {
+            let plan = Plan::bind(Both { left, right }, options, None)?;
+            Self::planned(
+                Context::new(Resources::new(options)?, None)?,
+                Arc::new(plan),
+                options.build.unwrap_or_default(),
+            )
+        })
+    }
+
+    pub(crate) fn planned(context: Arc<Context>, plan: Arc<Plan>, side: Side) -> Result<Self> {
+        let request = context.request_for(plan.recipe(side, true), side)?;
+        let (stored, is_numbered) = (plan.stored[side].clone(), plan.numbers(plan.recipe(side, false), side));
+        let numbering = plan.numbers(plan.recipe(side, true), side).then(|| stored.clone());
+        let intake = Intake::new(context.space.clone(), request.clone(), numbering, usize::MAX);
+        Ok(Self::start(context, Purpose::Join(plan), stored, request, is_numbered, intake))
+    }
+
+    /// For a right side that any number of joins will probe.
+    /// Of `options` it takes the keys (`on` or `right_on`), `nulls_equal` and the resources.
+    pub fn reusable(right: &SchemaRef, options: &Options) -> Result<Self> {
+        contain(|| {
+            let (stored, keys, types) = Stored::reusable(right, options)?;
+            let context = Context::new(Resources::new(options)?, None)?;
+            let request = context.request(Side::Right, stored.numbered.clone(), keys, types);
+            let intake = Intake::new(context.space.clone(), request.clone(), None, usize::MAX);
+            Ok(Self::start(
+                context,
+                Purpose::Reuse(Box::new(options.clone())),
+                Arc::new(stored),
+                request,
+                true,
+                intake,
+            ))
+        })
+    }
+
+    fn start(
+        context: Arc<Context>,
+        purpose: Purpose,
+        stored: Arc<Stored>,
+        request: Request,
+        is_numbered: bool,
+        intake: Intake,
+    ) -> Self {
+        let state = RwLock::new(State::Taking(Box::new(intake)));
+        let shared = Arc::new(Shared {
+            context,
+            purpose,
+            stored,
+            request,
+            is_numbered,
+            arrivals: Mutex::default(),
+            state,
+        });
+        shared.context.control.set_holder(Arc::<Shared>::downgrade(&shared));
+        shared.context.control.record(|stats| stats.build_side = shared.stored.side);
+        Self(shared)
+    }
+
+    /// The side whose batches it takes.
+    pub fn side(&self) -> Side {
+        self.0.stored.side
+    }
+
+    /// The join's output schema; `None` for a reusable table.
+    pub fn output_schema(&self) -> Option<SchemaRef> {
+        match &self.0.purpose {
+            Purpose::Join(plan) => Some(plan.schema.clone()),
+            Purpose::Reuse(_) => None,
+        }
+    }
+
+    /// The control of the table and, unless that is reusable, of its join.
+    pub fn control(&self) -> Control {
+        self.0.context.control.clone()
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// Adds rows, from any number of threads at once. They are numbered in order of arrival.
+    pub fn push(&self, batch: RecordBatch) -> Result<()> {
+        self.0.push(batch, None)
+    }
+
+    /// As `push`, with the host's own number for the first row, which `ordered` and `row_numbers` go by.
+    pub fn push_at(&self, batch: RecordBatch, first_row: u64) -> Result<()> {
+        self.0.push(batch, Some(first_row))
+    }
+
+    pub(crate) fn stored(&self) -> &Arc<Stored> {
+        &self.0.stored
+    }
+
+    /// Adds rows that have just the stored columns. With `copy` they let go of the batch that they came from.
+    pub(crate) fn push_morsel(&self, morsel: Morsel, copy: bool) -> Result<()> {
+        self.0.push_projected(morsel.batch, Some(morsel.first_row), copy)
+    }
+
+    pub(crate) fn is_spilling(&self) -> bool {
+        matches!(&*self.0.state.read(), State::Taking(intake) if intake.is_splitting())
+    }
+
+    pub(crate) fn is_made(&self) -> bool {
+        matches!(*self.0.state.read(), State::Made(_))
+    }
+
+    /// Says that no more rows will come. It waits for pushes that have begun.
+    pub fn seal(&self) -> Result<()> {
+        let (shared, control) = (&self.0, &self.0.context.control);
+        let mut state = shared.state.write();
+        control.check()?;
+        let intake = match std::mem::replace(&mut *state, State::Failed) {
+            State::Taking(intake) => intake,
+            later => {
+                *state = later;
+                return Err(Error::state("the table is sealed already"));
+            }
+        };
+        *state = State::Making(control.run(|| shared.begin_making(*intake))?.into());
+        drop(state);
+        control.wake_all();
+        Ok(())
+    }
+
+    /// Runs one pending task, from any number of threads at once.
+    /// It says `Working`, `Blocked` (also before `seal`) or `Finished`.
+    pub fn work(&self, waker: &Waker) -> Result<Step> {
+        let (shared, control) = (&self.0, &self.0.context.control);
+        control.step(waker, || {
+            let making = match &*shared.state.read() {
+                State::Making(making) => making.clone(),
+                State::Made(_) => return Ok(Step::Finished),
+                State::Taking(_) | State::Failed => return Ok(Step::Blocked),
+            };
+            match making.builder.work()? {
+                Progress::Blocked => return Ok(Step::Blocked),
+                Progress::Working => {}
+                Progress::Built(table) => {
+                    *shared.state.write() = State::Made(shared.complete(table, &making))
+                }
+            }
+            control.wake_all();
+            Ok(Step::Working)
+        })
+    }
+
+    /// The table, once `work` has said `Finished`.
+    pub fn table(&self) -> Result<Table> {
+        self.0.context.control.check()?;
+        match &*self.0.state.read() {
+            State::Made(table) => Ok(table.clone()),
+            _ => {
+                Err(Error::state("the table is not made yet: seal the build, and work until it is finished"))
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn push(&self, input: RecordBatch, first_row: Option<u64>) -> Result<()> {
+        let batch = self.context.control.run(|| self.stored.project(&input))?;
+        let copy = Stored::pins_more(&input, &batch);
+        self.push_projected(batch, first_row, copy)
+    }
+
+    fn push_projected(&self, batch: RecordBatch, first_row: Option<u64>, copy: bool) -> Result<()> {
+        let (context, state) = (&self.context, self.state.read());
+        context.control.check()?;
+        let State::Taking(intake) = &*state else {
+            return Err(Error::state("the table is sealed, and takes no more rows"));
+        };
+        context.control.run(|| {
+            context.control.enter(Phase::Build);
+            context.control.record(|stats| stats.add_rows(self.stored.side, batch.num_rows()));
+            if batch.num_rows() == 0 {
+                return Ok(());
+            }
+            let has_nulls = unknowns(&batch, &self.request.keys, &self.request.types.nulls_equal)
+                .iter()
+                .any(Option::is_some);
+            let enough = context.least_morsel(intake.is_splitting());
+            let mut arrivals = self.arrivals.lock();
+            let first_row = first_row.unwrap_or(arrivals.facts.rows);
+            arrivals.facts.add(batch.num_rows(), has_nulls);
+            let ready = arrivals.coalescer.push(Morsel { batch, first_row }, enough);
+            drop(arrivals);
+            ready.into_iter().try_for_each(|ready| self.admit(ready, intake, copy))
+        })
+    }
+
+    fn admit(&self, morsels: Coalescer, intake: &Intake, copy: bool) -> Result<()> {
+        let (go_on, space) = (|| self.context.control.check(), &self.context.space);
+        // Tasks are made of whole morsels.
+        let size = |is_splitting| if is_splitting { space.morsel } else { self.context.morsel() };
+        for mut rest in morsels.into_morsels()? {
+            while let Some(mut morsel) = rest.cut(size(intake.is_splitting())) {
+                go_on()?;
+                if copy && !intake.is_splitting() {
+                    morsel.batch = compact(&morsel.batch)?;
+                }
+                intake.add(if self.is_numbered { self.stored.number(morsel)? } else { morsel }, &go_on)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_making(&self, intake: Intake) -> Result<Making> {
+        let (context, side) = (&self.context, self.stored.side);
+        let rest = std::mem::take(&mut self.arrivals.lock().coalescer);
+        self.admit(rest, &intake, false)?;
+        context.control.enter(Phase::Seal);
+        // A reusable table stays in memory while its probes restore the rest.
+        let limit = context.space.budget.limit();
+        let most_cost = if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit };
+        let Admitted { morsels, reservation, spilled, cost_of_all } = intake.finish(most_cost)?;
+        context.control.record(|stats| {
+            stats.needed_memory_bytes = context.limit_for(cost_of_all) as u64;
+            stats.spill_rounds = spilled.is_some().into();
+            stats.spilled_partitions =
+                spilled.iter().flat_map(|spilled| &spilled.piles).flatten().count() as u64;
+        });
+        let request = match &self.purpose {
+            Purpose::Join(plan) => context.request_for(plan.recipe(side, spilled.is_some()), side)?,
+            Purpose::Reuse(_) => self.request.clone(),
+        };
+        let (first_rows, batches) =
+            morsels.into_iter().map(|morsel| (morsel.first_row, morsel.batch)).unzip();
+        Ok(Making {
+            builder: TableBuilder::new(request, batches, reservation),
+            first_rows,
+            spilled: spilled.map(Arc::new),
+        })
+    }
+
+    fn complete(&self, table: Box<HashTable>, making: &Making) -> Table {
+        let control = &self.context.control;
+        control.record(|stats| {
+            stats.add_table(&table);
+            stats.table_builds += 1;
+        });
+        if matches!(self.purpose, Purpose::Reuse(_)) {
+            self.context.release_working_memory();
+            control.enter(Phase::Done);
+        }
+        let contents = Contents {
+            resident: table.into(),
+            first_rows: making.first_rows.clone(),
+            spilled: making.spilled.clone(),
+            evicted: None,
+        };
+        Table::new(
+            self.context.clone(),
+            self.purpose.clone(),
+            self.stored.clone(),
+            self.request.clone(),
+            self.arrivals.lock().facts,
+            contents,
+        )
+    }
+}
+
+impl Reclaim for Shared {
+    fn reclaim(&self, bytes: usize) -> Result<usize> {
+        // While `seal` holds or awaits the lock there is nothing to gain by waiting for it.
+        match self.state.try_read().as_deref() {
+            Some(State::Taking(intake)) => intake.reclaim(bytes, &|| self.context.control.check()),
+            _ => Ok(0),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The resources of one join, and how its working memory is divided.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use parking_lot::Mutex;
+
+use super::Control;
+use crate::batches::Size;
+use crate::key::KeyTypes;
+use crate::memory::{Budget, KIB, MIB, Recycler, Reservation, show_size};
+use crate::probe::Delivery;
+use crate::spec::{Recipe, Resources};
+use crate::spill::{Space, Store};
+use crate::table::Request;
+use crate::{Error, ErrorKind, Result, Side, Stats};
+
+/// A thread's working memory, in morsels: three of input, one each for routing, for the output in the
+/// making and for the recycler, and two of output that waits for the reader.
+const MORSELS_PER_THREAD: usize = 8;
+const WORKING_BYTES_PER_THREAD: usize = 32 * MIB;
+/// A host has many operators to share its pool among.
+const HOSTED_WORKING_BYTES_PER_THREAD: usize = 8 * MIB;
+/// With less, a thread's morsels are too small to be worth its scratch.
+const LEAST_WORKING_BYTES_PER_THREAD: usize = 2 * MIB;
+const LEAST_WORKING_BYTES: usize = 256 * KIB;
+
+pub(crate) struct Context {
+    pub resources: Resources,
+    pub control: Control,
+    pub space: Arc<Space>,
+    /// How many threads the memory allows.
+    pub threads: usize,
+    pub queue_depth: usize,
+    working: Mutex<Reservation>,
+}
+
+impl Context {
+    /// Reserves the working memory, from `budget` if the join shares a table's.
+    pub fn new(resources: Resources, budget: Option<Arc<Budget>>) -> Result<Arc<Self>> {
+        let budget =
+            budget.unwrap_or_else(|| Budget::new(resources.memory_limit, resources.memory_pool.clone()));
+        let per_thread =
+            if budget.has_host() { HOSTED_WORKING_BYTES_PER_THREAD } else { WORKING_BYTES_PER_THREAD };
+        let wish = (resources.threads * per_thread).min(budget.limit() / 4).max(LEAST_WORKING_BYTES);
+        let working = budget.reserve_up_to(wish, LEAST_WORKING_BYTES);
+        if working.bytes() == 0 && budget.has_host() {
+            let message = format!(
+                "the host's memory pool refused the {} that a join needs to start",
+                show_size(LEAST_WORKING_BYTES)
+            );
+            return Err(Error::new(ErrorKind::Memory, message));
+        }
+        // A join never waits for others to give memory back: with none left, it runs on the least.
+        let working_bytes = working.bytes().max(LEAST_WORKING_BYTES);
+        let threads = resources.threads.min(working_bytes / LEAST_WORKING_BYTES_PER_THREAD).max(1);
+        let bytes = working_bytes / threads / MORSELS_PER_THREAD;
+        // Narrow rows take more in row numbers and hashes than in values.
+        let morsel = Size { rows: resources.stress.morsel_rows.unwrap_or(bytes / 16), bytes };
+        let queue_depth = resources.queue_depth.unwrap_or(2 * threads + 2);
+        let store = Store::new(&resources);
+        let stats = Stats {
+            kernel: resources.kernel,
+            threads,
+            batch_rows: resources.batch_rows,
+            prefetch: resources.prefetch,
+            queue_depth,
+            seed: resources.seed,
+            memory_limit: budget.limit() as u64,
+            spill: resources.spill,
+            disk_limit: resources.disk_limit,
+            max_spill_rounds: resources.max_spill_rounds,
+            ..Stats::default()
+        };
+        let control = Control::new(stats, budget.clone(), store.usage.clone());
+        let space = Arc::new(Space {
+            store,
+            recycler: Recycler::new(budget.clone(), working_bytes / 4),
+            budget,
+            morsel,
+            level: resources.level,
+            table_rows: resources.stress.table_rows,
+            constant_hash: resources.stress.constant_hash,
+        });
+        Ok(Arc::new(Self { resources, control, space, threads, queue_depth, working: working.into() }))
+    }
+
+    /// The least memory limit under which a table that takes `cost` would not spill.
+    pub(super) fn limit_for(&self, cost: usize) -> usize {
+        cost + (cost / 3).clamp(LEAST_WORKING_BYTES, self.resources.threads * WORKING_BYTES_PER_THREAD) + 1
+    }
+
+    /// For a reusable table that is complete: each of its probes reserves for itself.
+    pub(super) fn release_working_memory(&self) {
+        self.working.lock().shrink_to(0);
+        self.space.recycler.empty();
+    }
+
+    /// The size that input is cut to, to be joined in memory: it then gives about one output batch.
+    pub fn morsel(&self) -> Size {
+        let rows = self.resources.batch_rows.max(16 * 1024).min(self.space.morsel.rows);
+        Size { rows, ..self.space.morsel }
+    }
+
+    /// The size below which input is coalesced. Rows on their way to disk are split many ways, so need more.
+    pub fn least_morsel(&self, is_spilling: bool) -> Size {
+        let Size { rows, bytes } = self.space.morsel;
+        match self.resources.stress.morsel_rows {
+            Some(_) => Size { rows: 0, bytes: 0 },
+            None if is_spilling => Size { rows: rows / 4, bytes: bytes / 4 },
+            None => Size { rows: 2048, bytes: bytes / 8 },
+        }
+    }
+
+    /// How `lanes` lanes make their output.
+    pub(super) fn delivery(&self, lanes: usize) -> Delivery {
+        // A deeper queue holds smaller batches.
+        let shares =
+            (2 * self.threads + 2) as f64 / (2 * self.threads.max(lanes) + 2).max(self.queue_depth) as f64;
+        let bytes = ((self.space.morsel.bytes as f64 * shares) as usize).max(4 * KIB);
+        Delivery {
+            size: Size { rows: self.resources.batch_rows, bytes },
+            recycler: self.space.recycler.clone(),
+            level: self.resources.level,
+        }
+    }
+
+    /// A table that holds every column of `schema` that it is asked for, and can be marked.
+    pub(super) fn request(
+        &self,
+        side: Side,
+        schema: SchemaRef,
+        keys: Vec<usize>,
+        types: KeyTypes,
+    ) -> Request {
+        let fetched: Vec<usize> = (0..schema.fields().len()).collect();
+        // The output mostly takes the keys from the other side, and seldom needs the rows' numbers.
+        let copied =
+            fetched[..fetched.len() - 1].iter().copied().filter(|column| !keys.contains(column)).collect();
+        let Resources { level, partitions, prefetch, seed, .. } = self.resources;
+        let (budget, threads, constant_hash) =
+            (self.space.budget.clone(), self.threads, self.space.constant_hash);
+        Request {
+            side,
+            schema,
+            keys,
+            types,
+            fetched,
+            copied,
+            marks: true,
+            needs_rows: true,
+            budget,
+            level,
+            threads,
+            partitions,
+            prefetch,
+            seed,
+            constant_hash,
+        }
+    }
+
+    /// A table of `side` that holds just what `recipe` needs.
+    pub(super) fn request_for(&self, recipe: &Recipe, side: Side) -> Result<Request> {
+        let general = self.request(
+            side,
+            recipe.schemas[side].clone(),
+            recipe.keys[side].clone(),
+            recipe.key_types(side)?,
+        );
+        let (fetched, marks) = (recipe.fetched(side), recipe.policy.tracks(side));
+        let needs_rows = marks || recipe.policy.visits_all_pairs() || recipe.condition.is_some();
+        Ok(Request { copied: fetched.clone(), fetched, marks, needs_rows, ..general })
+    }
+}

@@ -1,0 +1,144 @@
+//! Decides how two piles are joined: in memory, after another split, or in chunks. It always gets further.
+
+use std::sync::Arc;
+
+use super::local::Local;
+use super::split::{Distinct, Split};
+use super::{Bench, Job, Outcome};
+use crate::side::Both;
+use crate::spec::{Policy, Recipe};
+use crate::spill::{Piece, Pile, Router};
+use crate::table::{MOST_ROWS, Request};
+use crate::{Result, Side};
+
+#[derive(Clone)]
+pub(in crate::operator) struct Restore {
+    pub(super) recipe: Arc<Recipe>,
+    pub(super) piles: Both<Pile>,
+    /// How often these rows have been split, the build's own split apart.
+    pub(super) round: usize,
+    pub(super) remedy: Remedy,
+}
+
+/// What is still worth trying if neither side fits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Remedy {
+    Split,
+    /// Drop duplicates from a side whose keys alone matter.
+    Distinct,
+    Chunks,
+    /// Chunks of this side, which is the one that is built.
+    ChunksOf(Side),
+}
+
+impl Restore {
+    pub fn job(recipe: Arc<Recipe>, piles: Both<Pile>) -> Box<dyn Job> {
+        Box::new(Self { recipe, piles, round: 0, remedy: Remedy::Split })
+    }
+
+    fn has_nothing_to_give(&self) -> bool {
+        let keep = self.recipe.policy.keep;
+        let is_idle = |side: Side| self.piles[side].rows == 0 || !keep[side].emits(false);
+        Side::BOTH.into_iter().any(|side| self.piles[side].rows == 0 && is_idle(side.other()))
+    }
+
+    /// Any chunk of one side meets all of the other, so its own rows are settled at once.
+    /// If the other side's rows must be settled too, that takes a second join with the roles exchanged.
+    fn chunk_both_ways(&self, cheaper: Side, bench: &mut Bench) {
+        let policy = self.recipe.policy;
+        let first =
+            if policy.tracks(cheaper.other()) && !policy.tracks(cheaper) { cheaper.other() } else { cheaper };
+        let (settling_other, rest) = policy.split_off(first.other());
+        let part = |policy: Policy, side| -> Box<dyn Job> {
+            Box::new(Self {
+                recipe: self.recipe.with_policy(policy),
+                remedy: Remedy::ChunksOf(side),
+                ..self.clone()
+            })
+        };
+        bench.spawned.extend(rest.map(|policy| part(policy, first)));
+        bench.spawned.extend(settling_other.map(|policy| part(policy, first.other())));
+        bench.probe.context.control.record(|stats| stats.chunked_partitions += 1);
+    }
+}
+
+impl Job for Restore {
+    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
+        if self.has_nothing_to_give() {
+            return Ok(Outcome::Done);
+        }
+        let (probe, context) = (bench.probe, &bench.probe.context);
+        let request =
+            |side| context.request_for(&self.recipe, side).map(|request| Request { threads: 1, ..request });
+        let requests = Both::try_from_fn(request)?;
+        let cost = |side: Side| requests[side].cost(self.piles[side].rows, self.piles[side].weight);
+        let usual = probe.near.other();
+        let cheaper = if cost(usual.other()) < cost(usual) { usual.other() } else { usual };
+        let side = if let Remedy::ChunksOf(side) = self.remedy { side } else { cheaper };
+
+        // The working memory always has room for a small table.
+        let least = 2 * context.space.morsel.bytes;
+        let wish = cost(side).min(bench.share.max(least));
+        let reservation = context.space.budget.reserve_up_to(wish, least.min(wish));
+        let room = reservation.bytes().max(least);
+        let fits = |rows: usize, weight| {
+            rows <= context.space.table_rows.unwrap_or(MOST_ROWS) && requests[side].cost(rows, weight) <= room
+        };
+        let (pile, request) = (&self.piles[side], requests[side].clone());
+        if fits(pile.rows, pile.weight) {
+            context.control.record(|stats| stats.swapped_partitions += u64::from(side != usual));
+            return Ok(Outcome::Become(Box::new(Local::new(context, self.clone(), request, reservation))));
+        }
+
+        let policy = self.recipe.policy;
+        let keys_only = |&side: &Side| {
+            !policy.visits_all_pairs() && self.recipe.condition.is_none() && !policy.tracks(side)
+        };
+        match (self.remedy, Side::BOTH.into_iter().find(keys_only)) {
+            (Remedy::Split, _)
+                if self.round < context.resources.max_spill_rounds && !self.recipe.nulls_equal.is_empty() =>
+            {
+                let by_rows = context.space.table_rows.map_or(0, |rows| pile.rows / rows.max(1));
+                // Hashing is uneven, so the parts aim at half of the room.
+                let wish = 2 * cost(side).div_ceil(room).max(by_rows).max(1);
+                let router =
+                    Router::new(&context.space, request.types, wish, context.resources.seed, self.round + 1);
+                Ok(Outcome::Become(Box::new(Split::new(context, self.clone(), router, side))))
+            }
+            (Remedy::Split | Remedy::Distinct, Some(side)) => Ok(Outcome::Become(Box::new(Distinct::new(
+                context,
+                self.clone(),
+                side,
+                requests[side].types.clone(),
+            )))),
+            (Remedy::ChunksOf(_), _) => {
+                let (mut rows, mut weight) = (0, 0);
+                let fitting = |piece: &&Piece| {
+                    (rows, weight) = (rows + piece.rows, weight + piece.weight);
+                    fits(rows, weight)
+                };
+                let (chunk, rest) =
+                    pile.pieces().split_at(pile.pieces().iter().take_while(fitting).count().max(1));
+                let part = |pieces: &[Piece]| Self {
+                    piles: Both::with(
+                        side,
+                        pieces.iter().cloned().collect(),
+                        self.piles[side.other()].clone(),
+                    ),
+                    ..self.clone()
+                };
+                let local = Box::new(Local::new(context, part(chunk), request, reservation));
+                if rest.is_empty() {
+                    return Ok(Outcome::Become(local));
+                }
+                // The stack gives the chunk, which holds memory, to the next lane that asks.
+                bench.spawned.extend([Box::new(part(rest)) as Box<dyn Job>, local]);
+                Ok(Outcome::Done)
+            }
+            _ => {
+                self.chunk_both_ways(cheaper, bench);
+                Ok(Outcome::Done)
+            }
+        }
+    }
+}

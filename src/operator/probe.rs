@@ -1,0 +1,321 @@
+//! One pass over a table: what its lanes share, and the work that is left when they end.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use parking_lot::Mutex;
+
+use super::backlog::{Backlog, Leftovers};
+use super::jobs::{Job, Restore, Scan, Sift};
+use super::table::{Contents, Facts};
+use super::{Context, Control, Lane, Table};
+use crate::batches::Size;
+use crate::probe::{Delivery, Marks, Matching};
+use crate::side::Both;
+use crate::spec::{Logic, Plan, Policy, Recipe};
+use crate::spill::{Destination, Piece, Pile, Router};
+use crate::{Error, Phase, Result, Side};
+
+/// How many lanes will feed a probe, and by which of them a row may leave.
+#[derive(Clone, Copy, Debug)]
+pub enum Lanes {
+    /// A probe row leaves by the lane that it came in, also after a spill. `ordered` holds for each lane.
+    Separate(usize),
+    /// Spilled rows leave by any lane, so each spilled partition is restored only once.
+    /// The rows of an `ordered` join that must be sorted all leave by one lane, after all others.
+    Pooled(usize),
+}
+
+impl Lanes {
+    fn count(self) -> usize {
+        let (Self::Separate(count) | Self::Pooled(count)) = self;
+        count
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        if self.count() == 0 { Err(Error::invalid("a probe needs at least one lane")) } else { Ok(()) }
+    }
+}
+
+/// One pass over a table. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct Probe(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub context: Arc<Context>,
+    pub plan: Arc<Plan>,
+    pub table: Table,
+    pub near: Side,
+    pub delivery: Delivery,
+    pub backlog: Backlog,
+    /// Whether each lane restores its own spilled rows.
+    pub is_separate: bool,
+    lanes: usize,
+    marks: Option<Arc<Marks>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    view: Option<Arc<View>>,
+    opened: usize,
+    ended: usize,
+    facts: Facts,
+    spilled: SpilledRows,
+}
+
+/// The table as lanes see it, until a host reclaims it.
+pub(super) struct View {
+    pub matching: Arc<Matching>,
+    /// Set if any probe rows must go to disk.
+    pub routes: Option<(Router, Vec<Destination>)>,
+}
+
+/// Probe rows that wait for the end.
+#[derive(Default)]
+pub(super) struct SpilledRows {
+    /// For each partition, and then for the rows of a table that was evicted after its seal.
+    pub partitions: Vec<Vec<Piece>>,
+    /// Right rows that may make a left row's mark unknown.
+    pub witnesses: Vec<Piece>,
+}
+
+impl SpilledRows {
+    pub fn add(&mut self, partition: usize, pieces: impl IntoIterator<Item = Piece>) {
+        self.partitions.resize_with(self.partitions.len().max(partition + 1), Vec::new);
+        self.partitions[partition].extend(pieces);
+    }
+
+    fn pile(&self, partition: usize) -> Pile {
+        self.partitions.get(partition).into_iter().flatten().cloned().collect()
+    }
+}
+
+impl Probe {
+    pub(super) fn new(table: Table, context: Arc<Context>, plan: Arc<Plan>, lanes: Lanes) -> Result<Self> {
+        let far = table.0.stored.side;
+        let marks = Marks::new(&context.space.budget, &table.0.contents()?.resident, &plan.direct, far)?;
+        context
+            .control
+            .record(|stats| stats.left_rows_matched = plan.direct.policy.keep.left.tracks().then_some(0));
+        // Rows that are sorted into the build side's order belong to no lane.
+        let is_separate =
+            matches!(lanes, Lanes::Separate(2..)) && (far == Side::Right || plan.sorted.is_none());
+        let lanes = lanes.count();
+        let (delivery, backlog) = (context.delivery(lanes), Backlog::default());
+        Ok(Self(Arc::new(Shared {
+            context,
+            plan,
+            table,
+            near: far.other(),
+            delivery,
+            backlog,
+            is_separate,
+            lanes,
+            marks,
+            state: Mutex::default(),
+        })))
+    }
+
+    /// The columns of the output.
+    pub fn schema(&self) -> SchemaRef {
+        self.0.plan.schema.clone()
+    }
+
+    /// The control of this join.
+    pub fn control(&self) -> Control {
+        self.0.context.control.clone()
+    }
+
+    /// The next of the declared lanes. The last one to end also returns the rows that wait for the end of the probe.
+    pub fn lane(&self) -> Result<Lane> {
+        let mut state = self.0.state.lock();
+        if state.opened == self.0.lanes {
+            return Err(Error::state(format!("all {} lanes of this probe have been opened", self.0.lanes)));
+        }
+        state.opened += 1;
+        Ok(Lane::declared(self.0.clone()))
+    }
+
+    /// An optional lane without input, which shares the work that follows the last lane's end.
+    /// It is `Blocked` until then. Once pulled, it must be pulled until it is `Finished`.
+    pub fn helper(&self) -> Lane {
+        Lane::helper(self.0.clone())
+    }
+
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.0.plan.sorted.is_some()
+    }
+
+    /// The batch size that gives one or two output batches, so that lanes share a large fan-out evenly.
+    pub(crate) fn morsel(&self) -> Result<Size> {
+        Ok(self.0.morsel(&*self.0.view()?, true))
+    }
+}
+
+impl Shared {
+    pub fn morsel(&self, view: &View, by_fan_out: bool) -> Size {
+        let (size, census) = (self.context.morsel(), view.matching.table.census);
+        let recipe = &view.matching.recipe;
+        let expands = by_fan_out && (recipe.policy.pairs || recipe.condition.is_some());
+        let fan_out = if expands { census.keyed_rows / census.distinct.max(1) } else { 1 };
+        if view.routes.is_some() && fan_out <= 2 {
+            return self.context.space.morsel;
+        }
+        Size { rows: (2 * size.rows / fan_out.max(2)).max(1), ..size }
+    }
+
+    pub fn view(&self) -> Result<Arc<View>> {
+        let mut state = self.state.lock();
+        if let Some(view) = &state.view {
+            return Ok(view.clone());
+        }
+        let contents = self.table.0.contents()?;
+        let recipe = self.recipe(&contents).clone();
+        let matching =
+            Matching::new(contents.resident.clone(), recipe, self.near, self.marks.clone(), &self.delivery)?;
+        let routes = contents.has_spilled().then(|| {
+            let whole = || Router::new(&self.context.space, self.table.key_types().clone(), 1, 0, 0);
+            let router = contents.spilled.as_ref().map_or_else(whole, |spilled| spilled.router.clone());
+            let destination = |partition: usize| match &contents.spilled {
+                Some(spilled) if spilled.piles[partition].is_some() => {
+                    Destination::Partition(partition as u8)
+                }
+                _ if contents.evicted.is_some() => Destination::Partition(router.partitions() as u8),
+                _ => Destination::Here,
+            };
+            let destinations = (0..router.partitions()).map(destination).collect();
+            (router, destinations)
+        });
+        Ok(state.view.insert(Arc::new(View { matching, routes })).clone())
+    }
+
+    pub fn forget_view(&self) {
+        self.state.lock().view = None;
+    }
+
+    fn recipe(&self, contents: &Contents) -> &Arc<Recipe> {
+        self.plan.recipe(self.near.other(), contents.has_spilled())
+    }
+
+    /// Notes a batch of the probe side, and returns how many rows came before it.
+    pub fn arrive(&self, rows: usize, has_null_key: bool) -> u64 {
+        let facts = &mut self.state.lock().facts;
+        facts.add(rows, has_null_key);
+        facts.rows - rows as u64
+    }
+
+    /// They are complete whenever a left row is settled.
+    pub fn right_facts(&self) -> Facts {
+        if self.near == Side::Right { self.state.lock().facts } else { self.table.0.facts }
+    }
+
+    /// The right rows that unknown marks are decided against.
+    fn witnesses(&self, contents: &Contents, spilled: &SpilledRows) -> Pile {
+        match self.plan.logic {
+            Logic::General if self.near == Side::Left => contents.all_rows(),
+            _ => spilled.witnesses.iter().cloned().collect(),
+        }
+    }
+
+    fn restore(&self, contents: &Contents, policy: Policy, far: &Pile, near: Pile) -> Box<dyn Job> {
+        Restore::job(self.recipe(contents).with_policy(policy), Both::with(self.near, near, far.clone()))
+    }
+
+    /// Joins of each spilled partition under `policy`, and of an evicted table under `of_evicted`.
+    fn restores(
+        &self,
+        contents: &Contents,
+        spilled: &SpilledRows,
+        policy: Option<Policy>,
+        of_evicted: Option<Policy>,
+    ) -> Vec<Box<dyn Job>> {
+        let piles =
+            contents.spilled.iter().flat_map(|spilled| &spilled.piles).map(|pile| pile.as_ref().zip(policy));
+        let piles = piles
+            .enumerate()
+            .chain([(evicted_partition(contents), contents.evicted.as_ref().zip(of_evicted))]);
+        piles
+            .filter_map(|(at, pile)| {
+                pile.map(|(far, policy)| self.restore(contents, policy, far, spilled.pile(at)))
+            })
+            .collect()
+    }
+
+    /// The work on a lane's own spilled rows, where lanes are separate.
+    pub fn own_backlog(&self, spilled: &SpilledRows, leftovers: Leftovers) -> Result<Backlog> {
+        let (contents, backlog) = (self.table.0.contents()?, Backlog::default());
+        let (_, rest) = self.plan.direct.policy.split_off(self.near.other());
+        backlog.leave(leftovers);
+        let witnesses =
+            if self.near == Side::Left { self.witnesses(&contents, spilled) } else { Pile::default() };
+        let share = self.context.space.budget.room() / self.lanes;
+        backlog.open(self.restores(&contents, spilled, rest, rest), witnesses, 1, share);
+        Ok(backlog)
+    }
+
+    /// Ends a declared lane. The last one opens the shared backlog, and is told so.
+    pub fn end_lane(&self, rows: SpilledRows) -> Result<bool> {
+        let mut state = self.state.lock();
+        rows.partitions
+            .into_iter()
+            .enumerate()
+            .for_each(|(partition, pieces)| state.spilled.add(partition, pieces));
+        state.spilled.witnesses.extend(rows.witnesses);
+        state.ended += 1;
+        if state.ended < self.lanes {
+            return Ok(false);
+        }
+        let (spilled, view) = (std::mem::take(&mut state.spilled), state.view.take());
+        drop((state, view));
+        self.context.control.enter(Phase::Drain);
+        self.open_backlog(&spilled)?;
+        self.context.control.wake_all();
+        Ok(true)
+    }
+
+    fn open_backlog(&self, spilled: &SpilledRows) -> Result<()> {
+        let (contents, far) = (self.table.0.contents_to_drain()?, self.near.other());
+        let (recipe, policy) = (self.recipe(&contents).clone(), self.plan.direct.policy);
+        let (settling, rest) = policy.split_off(far);
+        // Separate lanes have done all but what needs every probe row.
+        let mut jobs = match self.is_separate {
+            true => self.restores(&contents, spilled, settling, None),
+            false => self.restores(&contents, spilled, Some(policy), rest),
+        };
+        if let (Some(marks), Some(settling)) = (&self.marks, settling) {
+            if let Some(evicted) = &contents.evicted {
+                let near = spilled.pile(evicted_partition(&contents));
+                jobs.push(Sift::job(self, recipe.with_policy(settling), evicted, near, marks.clone())?);
+            }
+            // These go on top, since each frees memory that restores can use.
+            let in_order = self.plan.sorted.is_some();
+            for batches in contents.resident.kept.chunks(if in_order { usize::MAX } else { 2 }).rev() {
+                jobs.push(Box::new(Scan::new(&recipe, far, batches, marks.clone(), &self.delivery)?));
+            }
+        }
+        let witnesses = self.witnesses(&contents, spilled);
+        let request = &self.table.0.request;
+        let piles = contents.spilled.iter().flat_map(|spilled| spilled.piles.iter().flatten());
+        let mut costs: Vec<usize> = piles.map(|pile| request.cost(pile.rows, pile.weight)).collect();
+        costs.sort_unstable();
+        drop(contents);
+        let (width, share) = self.divide_room(costs.get(costs.len() * 3 / 4).copied());
+        self.backlog.open(jobs, witnesses, width, share);
+        Ok(())
+    }
+
+    /// How many jobs run at once, and the memory for each: fewer, if that spares a usual partition a round.
+    fn divide_room(&self, usual_cost: Option<usize>) -> (usize, usize) {
+        let (threads, room) = (self.context.threads.max(self.lanes), self.context.space.budget.room());
+        let fitting = usual_cost.map_or(threads, |cost| room / cost.max(1));
+        // Another round takes about twice the work.
+        let width = if 2 * fitting > threads { fitting.min(threads) } else { threads };
+        (width, room / width)
+    }
+}
+
+/// Where probe rows wait for a table that was evicted after its seal.
+fn evicted_partition(contents: &Contents) -> usize {
+    contents.spilled.as_ref().map_or(1, |spilled| spilled.piles.len())
+}

@@ -1,0 +1,90 @@
+//! Columns whose values all have one of a few widths.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, UInt32Array, make_array};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::DataType;
+
+use crate::Result;
+use crate::column;
+use crate::memory::Recycler;
+use crate::simd::with_const;
+
+/// The bytes in each value, if that is a width that the kernels know.
+pub(crate) fn fixed_width(data_type: &DataType) -> Option<usize> {
+    match data_type {
+        DataType::FixedSizeBinary(width @ (1 | 2 | 4 | 8 | 16 | 32)) => Some(*width as usize),
+        other => other.primitive_width(),
+    }
+}
+
+/// The values of a fixed-width column, without their validity.
+#[derive(Clone)]
+pub(crate) struct Fixed {
+    pub bytes: Buffer,
+    pub width: usize,
+}
+
+impl Fixed {
+    pub fn of(array: &dyn Array) -> Option<Self> {
+        let width = fixed_width(array.data_type())?;
+        let data = array.to_data();
+        Some(Self {
+            bytes: data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width),
+            width,
+        })
+    }
+
+    /// Copies the values at `rows` to `out`.
+    pub fn gather(&self, rows: &[u32], out: &mut [u8]) {
+        with_const!(WIDTH = self.width; 1 | 2 | 4 | 8 | 16 | 32 => {
+            let values = self.bytes.as_chunks::<WIDTH>().0;
+            let Some(last) = values.len().checked_sub(1) else { return };
+            debug_assert!(rows.iter().all(|&row| row as usize <= last));
+            for (out, &row) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(rows) {
+                // Clamping needs no branch, unlike a bounds check.
+                *out = values[last.min(row as usize)];
+            }
+        });
+    }
+}
+
+/// An array of a fixed-width type from its bytes.
+pub(crate) fn fixed_array(
+    data_type: &DataType,
+    values: Buffer,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let rows = values.len() / fixed_width(data_type).expect("a fixed-width type");
+    let data = ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls);
+    Ok(make_array(data.align_buffers(true).build()?))
+}
+
+/// The rows of any column at `rows`; those of a fixed-width one in a recycled buffer.
+pub(crate) fn take_rows(array: &ArrayRef, rows: &UInt32Array, recycler: &Arc<Recycler>) -> Result<ArrayRef> {
+    let Some(fixed) = Fixed::of(array) else { return Ok(column::take(array, rows)?) };
+    let rows = rows.values();
+    let mut values = recycler.filled(rows.len() * fixed.width)?;
+    fixed.gather(rows, values.bytes_mut());
+    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
+    let nulls = nulls.map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), rows)));
+    fixed_array(array.data_type(), values.into_buffer(), nulls)
+}
+
+pub(crate) fn gather_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize))
+}
+
+/// Writes the bits from `first` on to `flags`, a byte each.
+#[inline(always)]
+pub(crate) fn expand_bits(bits: &BooleanBuffer, first: usize, flags: &mut [u8]) {
+    let words =
+        arrow_buffer::bit_chunk_iterator::BitChunks::new(bits.values(), bits.offset() + first, flags.len());
+    for (word, flags) in words.iter_padded().zip(flags.chunks_mut(64)) {
+        for (bit, flag) in flags.iter_mut().enumerate() {
+            *flag = (word >> bit) as u8 & 1;
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Values as plain bytes, in Arrow's buffers and in the rows of a table.
+
+mod fixed;
+mod rows;
+mod text;
+
+pub(crate) use fixed::{Fixed, expand_bits, fixed_array, fixed_width, gather_bits, take_rows};
+pub(crate) use rows::{FarText, Picked, PickedMut, RowStore, read, write};
+pub(crate) use text::{MOST_SHORT_WORDS, Text, TextProfile, is_text, pack_short, text_array};

@@ -1,0 +1,158 @@
+//! Rows of one length, reached through a list of row numbers that is checked once.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::simd::prefetch;
+
+/// Reads the value at `offset` in a row.
+#[inline(always)]
+pub(crate) fn read<T: Pod>(row: &[u8], offset: usize) -> T {
+    bytemuck::pod_read_unaligned(&row[offset..][..size_of::<T>()])
+}
+
+#[inline(always)]
+pub(crate) fn write<T: Pod>(row: &mut [u8], offset: usize, value: T) {
+    row[offset..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+}
+
+/// Rows that start `stride` bytes apart. The first `skip` bytes of each are not part of it.
+#[derive(Clone, Copy)]
+pub(crate) struct RowStore<'a> {
+    pub bytes: &'a [u8],
+    pub stride: usize,
+    pub skip: usize,
+}
+
+impl<'a> RowStore<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &'a [u8] {
+        &self.bytes[row * self.stride..][self.skip..self.stride]
+    }
+
+    /// Starts to load each end of a row.
+    #[inline(always)]
+    pub fn prefetch(&self, row: usize) {
+        let start = self.bytes.as_ptr().wrapping_add(row * self.stride);
+        prefetch(start.wrapping_add(self.skip));
+        if self.stride > 16 {
+            prefetch(start.wrapping_add(self.stride - 1));
+        }
+        if self.stride > 128 {
+            (64..self.stride - 1).step_by(64).take(6).for_each(|offset| prefetch(start.wrapping_add(offset)));
+        }
+    }
+
+    #[inline(always)]
+    pub fn pick(&self, rows: &'a [u32]) -> Picked<'a> {
+        assert!(self.skip <= self.stride && end_of(rows) * self.stride <= self.bytes.len());
+        Picked { store: *self, rows }
+    }
+}
+
+#[inline(always)]
+fn end_of(rows: &[u32]) -> usize {
+    if rows.is_empty() { 0 } else { rows.iter().copied().fold(0, u32::max) as usize + 1 }
+}
+
+/// Some rows of a store, all known to be inside it.
+#[derive(Clone, Copy)]
+pub(crate) struct Picked<'a> {
+    store: RowStore<'a>,
+    rows: &'a [u32],
+}
+
+impl<'a> Picked<'a> {
+    pub fn numbers(&self) -> &'a [u32] {
+        self.rows
+    }
+
+    /// The bytes from the start of the first row to the end of the last.
+    pub fn span(&self) -> Option<&'a [u8]> {
+        let (first, last) = (*self.rows.first()? as usize, *self.rows.last()? as usize);
+        self.store.bytes.get(first * self.store.stride..(last + 1) * self.store.stride)
+    }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
+        let RowStore { bytes, stride, skip } = self.store;
+        self.rows.iter().map(move |&row| {
+            // SAFETY: `pick` checked that the highest row ends inside `bytes`.
+            unsafe {
+                std::slice::from_raw_parts(bytes.as_ptr().add(row as usize * stride + skip), stride - skip)
+            }
+        })
+    }
+}
+
+/// Some rows to write to.
+pub(crate) struct PickedMut<'a> {
+    start: *mut u8,
+    stride: usize,
+    skip: usize,
+    rows: &'a [u32],
+    _bytes: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> PickedMut<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a mut [u8], stride: usize, skip: usize, rows: &'a [u32]) -> Self {
+        // SAFETY: the borrow keeps everything else away from all of the rows.
+        unsafe { Self::shared(bytes, stride, skip, rows) }
+    }
+
+    /// # Safety
+    /// `bytes` must stay valid for `'a`, in which nothing else may reach the listed rows.
+    #[inline(always)]
+    pub unsafe fn shared(bytes: *mut [u8], stride: usize, skip: usize, rows: &'a [u32]) -> Self {
+        assert!(skip <= stride && end_of(rows) * stride <= bytes.len());
+        Self { start: bytes.cast(), stride, skip, rows, _bytes: PhantomData }
+    }
+
+    /// The row that is listed at `at`.
+    #[inline(always)]
+    pub fn row(&mut self, at: usize) -> &mut [u8] {
+        let offset = self.rows[at] as usize * self.stride + self.skip;
+        // SAFETY: the constructor checked the bounds, and `&mut self` allows one row at a time.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), self.stride - self.skip) }
+    }
+
+    /// Writes one value to each row.
+    #[inline(always)]
+    pub fn fill<T: Pod>(&mut self, offset: usize, values: impl IntoIterator<Item = T>) {
+        for (at, value) in (0..self.rows.len()).zip(values) {
+            write(self.row(at), offset, value);
+        }
+    }
+}
+
+/// Where a long value's bytes are, in a batch that the table keeps. All zeros is an empty value.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FarText {
+    address: usize,
+    pub len: usize,
+}
+
+impl FarText {
+    pub fn to(bytes: &[u8]) -> Self {
+        Self { address: bytes.as_ptr().expose_provenance(), len: bytes.len() }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        prefetch(self.address as *const u8);
+        prefetch((self.address + self.len.saturating_sub(1)) as *const u8);
+    }
+
+    /// # Safety
+    /// `self` must be all zeros, or made by `to` from bytes that live for `'a`.
+    #[inline(always)]
+    pub unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller vouches for the bytes; 1 stands in for the null address of an empty value.
+        unsafe {
+            std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address.max(1)), self.len)
+        }
+    }
+}

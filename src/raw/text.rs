@@ -1,0 +1,169 @@
+//! Text and binary columns in any of their forms, and short values packed into words.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BinaryArray, BinaryViewArray, LargeBinaryArray, StringArray};
+use arrow_array::{LargeStringArray, StringViewArray};
+use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
+use arrow_schema::DataType;
+
+/// Values of up to 63 bytes can be stored in place, with their length in the last byte.
+pub(crate) const MOST_SHORT_WORDS: usize = 8;
+
+pub(crate) fn is_text(data_type: &DataType) -> bool {
+    use DataType::{Binary, BinaryView, LargeBinary, LargeUtf8, Utf8, Utf8View};
+    matches!(data_type, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView)
+}
+
+/// The bytes of a column's values, without their validity.
+#[derive(Clone)]
+pub(crate) enum Text {
+    Small(OffsetBuffer<i32>, Buffer),
+    Large(OffsetBuffer<i64>, Buffer),
+    Views(BinaryViewArray),
+    Even(usize, Buffer),
+}
+
+impl Text {
+    pub fn of(array: &dyn Array) -> Option<Self> {
+        macro_rules! parts {
+            ($form:ident, $array:expr) => {
+                Self::$form($array.offsets().clone(), $array.values().clone())
+            };
+        }
+        Some(match array.data_type() {
+            DataType::Utf8 => parts!(Small, array.as_string::<i32>()),
+            DataType::Binary => parts!(Small, array.as_binary::<i32>()),
+            DataType::LargeUtf8 => parts!(Large, array.as_string::<i64>()),
+            DataType::LargeBinary => parts!(Large, array.as_binary::<i64>()),
+            DataType::Utf8View => Self::Views(array.as_string_view().clone().to_binary_view()),
+            DataType::BinaryView => Self::Views(array.as_binary_view().clone()),
+            DataType::FixedSizeBinary(width) => {
+                Self::Even(*width as usize, array.as_fixed_size_binary().values().clone())
+            }
+            _ => return None,
+        })
+    }
+
+    /// Calls `visit(index in rows, bytes, length)`. The bytes run on to the end of the value's
+    /// buffer, so that whole words can be loaded from them.
+    #[inline(always)]
+    pub fn for_each<'a>(&'a self, rows: Range<usize>, mut visit: impl FnMut(usize, &'a [u8], usize)) {
+        macro_rules! by_offsets {
+            ($offsets:expr, $data:expr) => {{
+                let data: &[u8] = $data;
+                for (at, ends) in $offsets[rows.start..=rows.end].windows(2).enumerate() {
+                    visit(at, &data[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+                }
+            }};
+        }
+        match self {
+            Self::Small(offsets, data) => by_offsets!(offsets, data),
+            Self::Large(offsets, data) => by_offsets!(offsets, data),
+            Self::Even(width, data) => {
+                rows.enumerate().for_each(|(at, row)| visit(at, &data[row * width..], *width))
+            }
+            Self::Views(array) => {
+                let (views, buffers) = (array.views(), array.data_buffers());
+                let inline = views.inner().as_slice();
+                for (at, row) in rows.enumerate() {
+                    let view = ByteView::from(views[row]);
+                    let bytes = if view.length <= MAX_INLINE_VIEW_LEN {
+                        Some(&inline[row * 16 + 4..])
+                    } else {
+                        buffers
+                            .get(view.buffer_index as usize)
+                            .and_then(|data| data.get(view.offset as usize..))
+                    };
+                    // The view of a NULL may point anywhere.
+                    let bytes = bytes.unwrap_or_default();
+                    visit(at, bytes, bytes.len().min(view.length as usize));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn profile(&self, rows: usize) -> TextProfile {
+        let (mut longest, mut bytes) = (0, 0);
+        if let Self::Small(offsets, _) = self {
+            longest =
+                offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start).max().unwrap_or(0) as usize;
+            bytes = (offsets[rows] - offsets[0]) as usize;
+        } else {
+            self.for_each(0..rows, |_, _, len| (longest, bytes) = (longest.max(len), bytes + len));
+        }
+        TextProfile { longest, bytes, rows }
+    }
+}
+
+/// The lengths in a text column.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TextProfile {
+    pub longest: usize,
+    pub bytes: usize,
+    pub rows: usize,
+}
+
+impl TextProfile {
+    pub fn merge(&mut self, other: Self) {
+        self.longest = self.longest.max(other.longest);
+        self.bytes += other.bytes;
+        self.rows += other.rows;
+    }
+
+    /// The words that hold any value in place, if that is at most `most` and not mostly padding.
+    pub fn short_words(&self, most: usize) -> Option<usize> {
+        let words = self.longest / 8 + 1;
+        (words <= most && (words <= 3 || self.longest * self.rows <= 3 * self.bytes)).then_some(words)
+    }
+}
+
+/// A value padded with zeros, with its length in the last byte.
+/// One that is too long gives words that equal those of no value that fits.
+#[inline(always)]
+pub(crate) fn pack_short<const WORDS: usize>(bytes: &[u8], len: usize) -> [u64; WORDS] {
+    const MOST: usize = 8 * MOST_SHORT_WORDS;
+    static MASKS: [[u8; MOST]; 2] = [[0xff; MOST], [0; MOST]];
+    let mut padded = [[0; 8]; WORDS];
+    let loaded = *bytes.as_chunks().0.first_chunk::<WORDS>().unwrap_or_else(|| {
+        padded.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
+        &padded
+    });
+    let masks = MASKS.as_flattened()[MOST - len.min(8 * WORDS - 1)..][..8 * WORDS].as_chunks().0;
+    let mut words = std::array::from_fn(|at| u64::from_le_bytes(loaded[at]) & u64::from_le_bytes(masks[at]));
+    words[WORDS - 1] |= (len.min(255) as u64) << 56;
+    words
+}
+
+/// An array of any text or binary type.
+///
+/// # Safety
+/// `offsets` must rise from 0 to at most `data.len()`, and cut `data` into values of `data_type`.
+pub(crate) unsafe fn text_array(
+    data_type: &DataType,
+    offsets: ScalarBuffer<i32>,
+    data: Buffer,
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
+    // SAFETY: the caller vouches for the offsets and for the encoding.
+    unsafe {
+        let offsets = OffsetBuffer::new_unchecked(offsets);
+        let wide = || OffsetBuffer::new_unchecked(offsets.iter().map(|&offset| i64::from(offset)).collect());
+        match data_type {
+            DataType::Utf8 => Arc::new(StringArray::new_unchecked(offsets, data, nulls)),
+            DataType::LargeUtf8 => Arc::new(LargeStringArray::new_unchecked(wide(), data, nulls)),
+            DataType::Utf8View => {
+                Arc::new(StringViewArray::from(&StringArray::new_unchecked(offsets, data, nulls)))
+            }
+            DataType::LargeBinary => Arc::new(LargeBinaryArray::new_unchecked(wide(), data, nulls)),
+            DataType::BinaryView => {
+                Arc::new(BinaryViewArray::from(&BinaryArray::new_unchecked(offsets, data, nulls)))
+            }
+            _ => Arc::new(BinaryArray::new_unchecked(offsets, data, nulls)),
+        }
+    }
+}

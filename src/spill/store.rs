@@ -1,0 +1,214 @@
+//! Spill files. They have no name from the start, so that nothing is left however the process ends.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
+
+use memmap2::{Mmap, MmapOptions};
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::memory::{Gauge, show_size};
+use crate::spec::Resources;
+use crate::{Error, ErrorKind, Result};
+
+/// A probe and the reusable table behind it have a store each, and together stay under 32 files.
+const MOST_OPEN_FILES: usize = 14;
+
+/// The figures of a store.
+#[derive(Default)]
+pub(crate) struct DiskUse {
+    pub folder: OnceLock<PathBuf>,
+    pub bytes: Gauge,
+    pub written: AtomicU64,
+}
+
+pub(crate) struct Store {
+    pub usage: Arc<DiskUse>,
+    pub is_allowed: bool,
+    limit: usize,
+    /// The least recently handed out first.
+    files: Mutex<Vec<Weak<SpillFile>>>,
+    writes: Trap,
+    reads: Trap,
+}
+
+/// For tests: springs at one numbered call.
+struct Trap(Option<u64>, AtomicU64);
+
+impl Trap {
+    fn springs(&self) -> bool {
+        self.0.is_some_and(|number| self.1.fetch_add(1, Relaxed) == number)
+    }
+}
+
+/// Its space is freed when the last block in it is dropped.
+pub(super) struct SpillFile {
+    file: File,
+    len: AtomicU64,
+    usage: Arc<DiskUse>,
+}
+
+impl Drop for SpillFile {
+    fn drop(&mut self) {
+        self.usage.bytes.remove(*self.len.get_mut() as usize);
+    }
+}
+
+/// Where a block is in its file.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    offset: u64,
+    len: usize,
+    checksum: u64,
+}
+
+impl Store {
+    pub fn new(resources: &Resources) -> Self {
+        let folder = resources.spill_dir.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Self {
+            usage: Arc::new(DiskUse { folder, ..DiskUse::default() }),
+            is_allowed: resources.spill,
+            limit: resources.disk_limit.map_or(usize::MAX, |limit| limit as usize),
+            files: Mutex::default(),
+            writes: Trap(resources.stress.fail_spill_write, 0.into()),
+            reads: Trap(resources.stress.fail_spill_read, 0.into()),
+        }
+    }
+
+    /// A new file, since writers to one file wait for each other; or, at the cap, one to share.
+    pub(super) fn file(&self) -> Result<Arc<SpillFile>> {
+        let mut files = self.files.lock();
+        files.retain(|file| file.strong_count() > 0);
+        let shared = (files.len() >= MOST_OPEN_FILES).then(|| files.remove(0).upgrade()).flatten();
+        let file = shared.map_or_else(|| self.create(), Ok)?;
+        files.push(Arc::downgrade(&file));
+        Ok(file)
+    }
+
+    fn create(&self) -> Result<Arc<SpillFile>> {
+        let file = tempfile::tempfile_in(self.usage.folder.get_or_init(default_folder));
+        let file = file.map_err(|cause| self.usage.error("cannot create a spill file", cause))?;
+        // Nobody can open it by name; this closes `/proc` too, on file systems that have permissions.
+        let _ = file.set_permissions(Permissions::from_mode(0o600));
+        Ok(Arc::new(SpillFile { file, len: 0.into(), usage: self.usage.clone() }))
+    }
+
+    /// Appends blocks that lie end to end in `bytes`. With `pwrite` a full disk is an error, not a SIGBUS.
+    pub(super) fn write(&self, file: &SpillFile, bytes: &[u8], ends: &[usize]) -> Result<Vec<Extent>> {
+        let fail = |cause| self.usage.error("cannot write a spill file", cause);
+        if !self.usage.bytes.try_add(bytes.len(), self.limit) {
+            return Err(fail(io::Error::other(format!(
+                "the disk_limit of {} is reached",
+                show_size(self.limit)
+            ))));
+        }
+        let offset = file.len.fetch_add(bytes.len() as u64, Relaxed);
+        if offset + bytes.len() as u64 > largest_file() {
+            return Err(fail(io::Error::from_raw_os_error(libc::EFBIG)));
+        }
+        if self.writes.springs() {
+            return Err(fail(io::Error::from_raw_os_error(libc::ENOSPC)));
+        }
+        file.file.write_all_at(bytes, offset).map_err(fail)?;
+        self.usage.written.fetch_add(bytes.len() as u64, Relaxed);
+        let extents = ends.iter().scan(0, |start, &end| {
+            let block = std::mem::replace(start, end)..end;
+            Some(Extent {
+                offset: offset + block.start as u64,
+                len: block.len(),
+                checksum: xxh3_64(&bytes[block]),
+            })
+        });
+        Ok(extents.collect())
+    }
+
+    /// A window on one block, which is known to hold what was written.
+    pub(super) fn read(&self, file: &SpillFile, extent: Extent) -> Result<Mmap> {
+        let fail = |cause| file.usage.error("cannot read a spill file", cause);
+        // SAFETY: the file has no name, and nothing changes or cuts off bytes that were written to it.
+        let window = unsafe { MmapOptions::new().offset(extent.offset).len(extent.len).map(&file.file) }
+            .map_err(fail)?;
+        populate(&window).map_err(fail)?;
+        if xxh3_64(&window) != extent.checksum || self.reads.springs() {
+            return Err(fail(io::Error::other("a block is damaged: its checksum does not match")));
+        }
+        Ok(window)
+    }
+}
+
+/// Reads a window in up front. Unlike `MAP_POPULATE`, this reports a read error that would become a SIGBUS.
+fn populate(window: &Mmap) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    return match window.advise(memmap2::Advice::PopulateRead) {
+        // Linux before 5.14 lacks the advice, and reads the pages as they are touched.
+        Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+        outcome => outcome,
+    };
+    #[cfg(not(target_os = "linux"))]
+    window.advise(memmap2::Advice::WillNeed)
+}
+
+impl DiskUse {
+    fn error(&self, what: &str, cause: io::Error) -> Error {
+        let folder = self.folder.get_or_init(default_folder).display();
+        Error::new(ErrorKind::Spill, format!("{what} in {folder}: {cause}"))
+    }
+}
+
+/// Writing past the process's file size limit would raise SIGXFSZ in the host.
+fn largest_file() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the pointer is to a live `rlimit`, which a failure leaves as it is.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+    limit.rlim_cur
+}
+
+/// The first usual folder that is on a disk: spilling to one in memory would free nothing.
+fn default_folder() -> PathBuf {
+    let usual = [Some(std::env::temp_dir()), Some("/var/tmp".into()), std::env::home_dir()];
+    usual.into_iter().flatten().find(|folder| is_on_disk(folder)).unwrap_or_else(|| ".".into())
+}
+
+#[cfg(target_os = "linux")]
+fn is_on_disk(folder: &Path) -> bool {
+    const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6]; // tmpfs and ramfs
+    let Ok(folder) = File::open(folder) else { return false };
+    // SAFETY: `statfs` is plain data, the descriptor is open, and the pointer is to a live value.
+    unsafe {
+        let mut facts: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(&folder), &raw mut facts) == 0
+            && !IN_MEMORY.contains(&(facts.f_type as u32))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_on_disk(folder: &Path) -> bool {
+    folder.is_dir()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    #[test]
+    fn a_changed_byte_is_noticed() {
+        let store = Store::new(&Resources::new(&Options::default()).unwrap());
+        let file = store.file().unwrap();
+        let extents = store.write(&file, b"first|second", &[6, 12]).unwrap();
+        file.file.write_all_at(b"X", 8).unwrap();
+        assert_eq!(&store.read(&file, extents[0]).unwrap()[..], b"first|");
+        assert!(store.read(&file, extents[1]).unwrap_err().to_string().contains("damaged"));
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_folder_in_memory_is_not_on_disk() {
+        assert!(!is_on_disk(Path::new("/dev/shm")));
+    }
+}

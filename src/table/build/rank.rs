@@ -1,0 +1,165 @@
+//! Makes a [`Direct`] index: notes which keys are present, then puts each row at its key's rank.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Next, Round, Surveyed, scatter, sole, stages};
+use crate::Result;
+use crate::key::KeyScratch;
+use crate::memory::Block;
+use crate::raw::PickedMut;
+use crate::simd::{STAGE, vectorized};
+use crate::table::direct::Direct;
+use crate::table::{Census, Index, Rows, Store};
+
+/// The bitmaps of all workers together take at most this many bytes for each row, as buckets would.
+const BYTES_PER_ROW: u64 = 32;
+
+fn keyed_rows(surveyed: &Surveyed) -> usize {
+    surveyed
+        .keys
+        .iter()
+        .map(|keys| keys.rows - keys.usable.as_ref().map_or(0, |usable| usable.null_count()))
+        .sum()
+}
+
+/// The greatest key, if the keys are dense enough, and may be unique where that matters.
+pub(super) fn suits(surveyed: &Surveyed) -> Option<u64> {
+    let (request, rows) = (&surveyed.request, keyed_rows(surveyed) as u64);
+    let greatest = surveyed.key_layout.greatest_word()?;
+    let is_dense = greatest / 4 < BYTES_PER_ROW / 2 * rows;
+    let must_repeat = request.needs_rows && greatest < rows.saturating_sub(1);
+    (is_dense && !must_repeat && !request.constant_hash).then_some(greatest)
+}
+
+pub(super) fn start(surveyed: Surveyed, greatest: u64) -> Next {
+    let groups = surveyed.groups(0);
+    Next::Round(Arc::new(Presence { surveyed, greatest, groups, bitmaps: Mutex::default() }))
+}
+
+struct Presence {
+    surveyed: Surveyed,
+    greatest: u64,
+    groups: Vec<Range<usize>>,
+    /// Each running task has one to itself: atomics on a shared one would fight over its lines.
+    bitmaps: Mutex<Vec<Block>>,
+}
+
+impl Round for Presence {
+    fn tasks(&self) -> usize {
+        self.groups.len()
+    }
+
+    fn width(&self) -> usize {
+        (BYTES_PER_ROW as usize * self.surveyed.row_count / (8 * Direct::cell_count(self.greatest)))
+            .clamp(1, 16)
+    }
+
+    fn run(&self, task: usize) -> Result<()> {
+        let new = || Block::zeroed(&self.surveyed.request.budget, 8 * Direct::cell_count(self.greatest));
+        let idle = self.bitmaps.lock().pop();
+        let mut bitmap = idle.map_or_else(new, Ok)?;
+        let cells = bitmap.values_mut::<u64>();
+        self.surveyed.for_each_stage(self.groups[task].clone(), &mut |keys| {
+            for (&key, &usable) in keys.words().iter().zip(keys.usable) {
+                cells[(key.min(self.greatest) / 32) as usize] |= u64::from(usable) << (key % 32);
+            }
+        });
+        self.bitmaps.lock().push(bitmap);
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) -> Result<Next> {
+        let Self { surveyed, greatest, groups, bitmaps } = sole(self);
+        let mut bitmaps = bitmaps.into_inner();
+        let mut cells = bitmaps.pop().expect("there is a row, so a task ran");
+        let mut distinct = 0;
+        vectorized!(surveyed.request.level, _ => {
+            for other in bitmaps {
+                cells.values_mut::<u64>().iter_mut().zip(other.values::<u64>()).for_each(|(cell, other)| *cell |= other);
+            }
+            for cell in cells.values_mut::<u64>() {
+                let keys = u64::from(cell.count_ones());
+                *cell |= distinct << 32;
+                distinct += keys;
+            }
+        });
+        let direct = Direct { cells, greatest, is_full: distinct == greatest + 1 };
+        let (keyed_rows, distinct) = (keyed_rows(&surveyed), distinct as usize);
+        let longest_run = usize::from(distinct == keyed_rows);
+        let census = Census {
+            partitions: 1,
+            largest_partition: keyed_rows,
+            keyed_rows,
+            distinct,
+            longest_run,
+            longest_chain: 0,
+        };
+        if !surveyed.request.needs_rows {
+            let rows = surveyed.no_rows()?;
+            return Ok(Next::Table(surveyed.into_table(Index::Direct(direct), rows, Store::Set, census)));
+        }
+        if distinct < keyed_rows {
+            drop(direct);
+            return scatter::start(surveyed);
+        }
+        let rows = surveyed.rows(0)?;
+        Ok(Next::Round(Arc::new(Place { surveyed, groups, direct, rows, census })))
+    }
+}
+
+struct Place {
+    surveyed: Surveyed,
+    groups: Vec<Range<usize>>,
+    direct: Direct,
+    rows: Rows,
+    census: Census,
+}
+
+impl Round for Place {
+    fn tasks(&self) -> usize {
+        self.groups.len()
+    }
+
+    fn run(&self, task: usize) -> Result<()> {
+        let Self { surveyed, direct, rows, .. } = self;
+        let (mut scratch, mut found, mut ranks, mut places) =
+            (KeyScratch::default(), [0; STAGE], [0; STAGE], [0; STAGE]);
+        // Rows without a key follow those with one, in input order.
+        let unusable =
+            |batch: usize| surveyed.keys[batch].usable.as_ref().map_or(0, |usable| usable.null_count());
+        let has_unusable = self.census.distinct < surveyed.row_count;
+        let earlier = if has_unusable { (0..self.groups[task].start).map(unusable).sum() } else { 0 };
+        let mut next_unusable = (self.census.distinct + earlier) as u32;
+        for batch in self.groups[task].clone() {
+            let (keys, write) = (&surveyed.keys[batch], surveyed.writer(batch));
+            for range in stages(keys.rows) {
+                let len = range.len();
+                let keys =
+                    surveyed.key_layout.encode(surveyed.request.level, keys, range.clone(), &mut scratch);
+                vectorized!(surveyed.request.level, _ => {
+                    direct.find(keys.words(), keys.usable, &mut found[..len], &mut ranks[..len]);
+                    places.iter_mut().zip(&ranks).for_each(|(place, &rank)| *place = rank as u32);
+                });
+                if has_unusable {
+                    for (place, _) in places.iter_mut().zip(keys.usable).filter(|(_, usable)| **usable == 0) {
+                        *place = next_unusable;
+                        next_unusable += 1;
+                    }
+                }
+                // SAFETY: the keys are distinct, so no two rows of any tasks have the same place.
+                let mut picked =
+                    unsafe { PickedMut::shared(rows.block.raw(), rows.stride, 0, &places[..len]) };
+                write(range, &mut picked);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) -> Result<Next> {
+        let Self { surveyed, direct, rows, census, .. } = sole(self);
+        Ok(Next::Table(surveyed.into_table(Index::Direct(direct), rows, Store::Unique, census)))
+    }
+}

@@ -1,0 +1,123 @@
+//! Splits a partition that hot keys made oversized into segments, for several workers.
+//!
+//! It has no more distinct keys than any other. So each segment tallies its rows by key, one worker
+//! puts the few tallies into the buckets, and each segment then copies its rows to their runs.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::fill::{self, Filled, Partitioned, copy_row};
+use super::{Next, Round, group, sole};
+use crate::Result;
+use crate::simd::STAGE;
+
+const SEGMENT_ROWS: usize = 128 * STAGE;
+
+/// The rows of one key in one segment.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub rows: u32,
+    /// Where the next of them goes.
+    pub place: u32,
+}
+
+pub(super) struct Segment {
+    partition: usize,
+    /// The scatter tasks whose rows it has.
+    tasks: Range<usize>,
+    pub keys: Mutex<HashMap<u64, Tally, BuildHasherDefault<Rotate>>>,
+}
+
+/// The keys are hashes already. Their high bits are the partition's, so these move out of the way.
+#[derive(Default)]
+pub(super) struct Rotate(u64);
+
+impl Hasher for Rotate {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("only `u64`s are hashed");
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash.rotate_right(8);
+    }
+}
+
+pub(super) fn segments_of(segments: &[Segment], partition: usize) -> &[Segment] {
+    let bound = |partition| segments.partition_point(|segment| segment.partition < partition);
+    &segments[bound(partition)..bound(partition + 1)]
+}
+
+pub(super) fn count(mut input: Partitioned) -> Result<Next> {
+    let partitions = input.entries.partitions();
+    let oversized = (2 * SEGMENT_ROWS).max(4 * input.starts[partitions] / partitions);
+    for partition in 0..partitions {
+        if input.rows_of(partition).len() > oversized {
+            let groups =
+                group(input.entries.all_segments(partition).map(|segment| segment.len()), SEGMENT_ROWS);
+            input.segments.extend(groups.into_iter().map(|tasks| Segment {
+                partition,
+                tasks,
+                keys: Mutex::default(),
+            }));
+        }
+    }
+    if input.segments.is_empty() { fill::first_try(input) } else { Ok(Next::Round(Arc::new(Count(input)))) }
+}
+
+struct Count(Partitioned);
+
+impl Round for Count {
+    fn tasks(&self) -> usize {
+        self.0.segments.len()
+    }
+
+    fn run(&self, task: usize) -> Result<()> {
+        let (entries, segment) = (&self.0.entries, &self.0.segments[task]);
+        let mut keys = segment.keys.lock();
+        let rows = entries.segments(segment.partition, segment.tasks.clone());
+        entries.for_each(rows, |_, hash, _| keys.entry(hash).or_default().rows += 1);
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) -> Result<Next> {
+        fill::first_try(sole(self).0)
+    }
+}
+
+pub(super) fn place(filled: Filled) -> Next {
+    if filled.input.segments.is_empty() { filled.placed() } else { Next::Round(Arc::new(Place(filled))) }
+}
+
+struct Place(Filled);
+
+impl Round for Place {
+    fn tasks(&self) -> usize {
+        self.0.input.segments.len()
+    }
+
+    fn run(&self, task: usize) -> Result<()> {
+        let Filled { input: Partitioned { entries, segments, .. }, runs, .. } = &self.0;
+        let (segment, words) = (&segments[task], runs.stride / 8);
+        let mut keys = segment.keys.lock();
+        entries.for_each(entries.segments(segment.partition, segment.tasks.clone()), |_, hash, row| {
+            let tally = keys.entry(hash).or_default();
+            let start = tally.place as usize * words;
+            tally.place += 1;
+            // SAFETY: filling gave each tally as many places as it has rows, apart from all others.
+            copy_row(row, unsafe { runs.block.part(start..start + words) });
+        });
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) -> Result<Next> {
+        Ok(sole(self).0.placed())
+    }
+}
