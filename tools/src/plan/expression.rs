@@ -6,11 +6,11 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer, Word};
 
 /// Words that stay SQL also when a column has their name.
-const RESERVED: [Keyword; 19] = {
+const RESERVED: [Keyword; 20] = {
     use Keyword::*;
     [
         AND, AS, BETWEEN, CASE, DISTINCT, ELSE, END, ESCAPE, FALSE, FROM, ILIKE, IN, IS, LIKE, NOT, NULL, OR,
-        THEN, TRUE,
+        THEN, TRUE, WHEN,
     ]
 };
 
@@ -28,28 +28,35 @@ pub fn rewrite(
     let mut spelled: Vec<String> = tokens.iter().map(spelling).collect();
     let solid: Vec<(usize, &Token)> =
         tokens.iter().enumerate().filter(|(_, token)| !matches!(token, Token::Whitespace(_))).collect();
-    let mut changed = false;
-    for (nth, &(at, token)) in solid.iter().enumerate() {
-        let Token::Word(word) = token else { continue };
-        let near =
-            |step: isize| nth.checked_add_signed(step).and_then(|nth| solid.get(nth)).map(|found| found.1);
-        let (table, column, last) = match (near(-1), near(1), near(2)) {
-            (Some(Token::Period | Token::DoubleColon), ..) => continue,
-            (_, Some(Token::Period), Some(Token::Word(column))) if is_table(&word.value) => {
-                (Some(word.value.as_str()), column, solid[nth + 2].0)
-            }
-            (_, Some(Token::LParen | Token::SingleQuotedString(_)), _) => continue,
-            (Some(Token::Word(Word { keyword: Keyword::AS, .. })), ..) => continue,
-            _ if word.keyword == Keyword::WHEN || RESERVED.contains(&word.keyword) => continue,
-            _ => (None, word, at),
-        };
-        if let Some(name) = respell(table, &value_of(column))? {
-            spelled[at..=last].fill(String::new());
-            spelled[at] = name;
+    let token = |nth: usize| solid.get(nth).map(|found| found.1);
+    let (mut changed, mut next) = (false, 0);
+    while next < solid.len() {
+        let first = next;
+        next += 1;
+        let Some(Token::Word(word)) = token(first) else { continue };
+        let mut parts = vec![value_of(word)];
+        while let (Some(Token::Period), Some(Token::Word(part))) = (token(next), token(next + 1)) {
+            parts.push(value_of(part));
+            next += 2;
+        }
+        let is_sql = parts.len() == 1 && is_sql(first.checked_sub(1).and_then(token), word, token(next));
+        let table = (parts.len() > 1 && is_table(&parts[0])).then(|| parts.remove(0));
+        // Asked also about words of SQL: a column must never go undecoded because its name looked like one.
+        let respelled = respell(table.as_deref(), &parts.join("."));
+        if !is_sql && let Some(name) = respelled? {
+            spelled[solid[first].0..=solid[next - 1].0].fill(String::new());
+            spelled[solid[first].0] = name;
             changed = true;
         }
     }
     Ok(if changed { spelled.concat() } else { sql.into() })
+}
+
+/// Whether `word` is a keyword, a function or a type.
+fn is_sql(before: Option<&Token>, word: &Word, after: Option<&Token>) -> bool {
+    RESERVED.contains(&word.keyword)
+        || matches!(before, Some(Token::DoubleColon | Token::Word(Word { keyword: Keyword::AS, .. })))
+        || matches!(after, Some(Token::LParen | Token::SingleQuotedString(_)))
 }
 
 /// Quotes inside a token are still doubled, as they were typed.

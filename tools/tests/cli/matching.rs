@@ -58,6 +58,14 @@ fn names_ignore_case_and_outer_spaces() {
 }
 
 #[test]
+fn a_column_that_only_an_expression_names_is_read() {
+    let folder = Folder::pair("id,user.age,\"a\"\"b\"\n1,30,x\n2,5,x\n", "id\n1\n2\n");
+    for filter in ["user.age > 18", "left.user.age > 18", r#""USER.AGE" > 18 AND length("a""b") = 1"#] {
+        assert_eq!(folder.join(&format!("--on id --select id --filter '{filter}'")), "id\n1\n", "{filter}");
+    }
+}
+
+#[test]
 fn text_meets_numbers_exactly() {
     let folder = Folder::pair("id,a\n1,9.5\n2,9\n3,10\n", "id,b\n1,10\n2,10\n3,9\n");
     assert_eq!(folder.join("--on id --filter 'a > 9' --select id"), "id\n1\n3\n");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_buffer::NullBuffer;
+use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, Field, Fields};
 
 use super::plain_cells;
@@ -41,8 +41,8 @@ pub fn cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
         | DataType::LargeListView(item) => decoded(&DataType::LargeList(item.clone()))?,
         DataType::LargeList(item) => {
             let lists = values.as_list::<i64>();
-            let range = |row: usize| lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
-            sequences(&cells(item, lists.values())?, b"[]", rows, nulls, range)
+            let (all, range) = ranges(lists.offsets());
+            sequences(&cells(item, &lists.values().slice(all.start, all.len()))?, b"[]", rows, nulls, range)
         }
         DataType::Map(entry, _) => maps(entry, values, nulls)?,
         DataType::Union(members, _) => {
@@ -123,6 +123,13 @@ fn objects(
     Ok(lay_out(&parts, &after, rows, |row| nulls.is_none_or(|nulls| nulls.is_valid(row))))
 }
 
+/// The items that any row refers to, and each row's place among those.
+fn ranges<T: ArrowNativeType>(offsets: &[T]) -> (Range<usize>, impl Fn(usize) -> Range<usize>) {
+    let first = offsets[0].as_usize();
+    let range = move |row: usize| offsets[row].as_usize() - first..offsets[row + 1].as_usize() - first;
+    (first..offsets[offsets.len() - 1].as_usize(), range)
+}
+
 fn sequences(
     items: &Cells,
     &[open, close]: &[u8; 2],
@@ -143,14 +150,20 @@ fn sequences(
 /// An object where the keys are text, and else an array of entries.
 fn maps(entry: &Field, values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<Cells> {
     let maps = values.as_map();
-    let range = |row: usize| maps.offsets()[row] as usize..maps.offsets()[row + 1] as usize;
+    let (all, range) = ranges(maps.offsets());
+    let entries = maps.entries().slice(all.start, all.len());
     if !is_text(maps.key_type()) {
-        let entries = cells(entry, &(Arc::new(maps.entries().clone()) as ArrayRef))?;
-        return Ok(sequences(&entries, b"[]", maps.len(), nulls, range));
+        return Ok(sequences(
+            &cells(entry, &(Arc::new(entries) as ArrayRef))?,
+            b"[]",
+            maps.len(),
+            nulls,
+            range,
+        ));
     }
     let (key, value) = maps.entries_fields();
-    let key = Part { before: Vec::new(), cells: cells(key, maps.keys())? };
-    let value = Part { before: b":".into(), cells: cells(value, maps.values())? };
-    let members = lay_out(&[key, value], b"", maps.keys().len(), |_| true).finish();
+    let key = Part { before: Vec::new(), cells: cells(key, entries.column(0))? };
+    let value = Part { before: b":".into(), cells: cells(value, entries.column(1))? };
+    let members = lay_out(&[key, value], b"", entries.len(), |_| true).finish();
     Ok(sequences(&members, b"{}", maps.len(), nulls, range))
 }

@@ -52,11 +52,9 @@ impl TextFile {
         let (task, _) = self.tasks.pop_front().expect("a task is under way");
         Ok(self.file.write_all(&task.wait()?)?)
     }
-}
 
-impl Encoder for TextFile {
-    fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        let (fields, format, bytes) = (self.fields.clone(), self.format, weight(&batch) * BATCH_GROWTH);
+    fn start(&mut self, batch: RecordBatch, bytes: usize) -> Result<()> {
+        let (fields, format) = (self.fields.clone(), self.format);
         let task = self.resources.pool.spawn(move || {
             let text = match format.layout {
                 Layout::JsonLines => json::lines(&fields, &batch)?,
@@ -64,11 +62,24 @@ impl Encoder for TextFile {
             };
             pack(text, format.packing)
         });
-        self.tasks.push_back((task, bytes));
+        self.tasks.push_back((task, bytes * BATCH_GROWTH));
         while self.must_wait() || self.tasks.front().is_some_and(|(task, _)| task.is_done()) {
             self.write_next()?;
         }
         Ok(())
+    }
+}
+
+impl Encoder for TextFile {
+    /// A large batch is spelled in slices, which stay in cache and spread over the threads.
+    fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        let (rows, bytes) = (batch.num_rows(), weight(&batch));
+        let slices = (bytes / self.resources.chunk_bytes()).max(1);
+        let slice_rows = rows.div_ceil(slices).max(1);
+        let mut firsts = (0..rows).step_by(slice_rows);
+        firsts.try_for_each(|first| {
+            self.start(batch.slice(first, slice_rows.min(rows - first)), bytes / slices)
+        })
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
