@@ -93,7 +93,7 @@ impl Error {
             .unwrap_or_else(|other| Self::new(ErrorKind::Input, format!("the {side} input failed: {other}")))
     }
 
-    fn unwrapped(error: ArrowError) -> Result<Self, ArrowError> {
+    pub(crate) fn unwrapped(error: ArrowError) -> Result<Self, ArrowError> {
         match error {
             ArrowError::ExternalError(inner) => {
                 inner.downcast().map(|ours| *ours).map_err(ArrowError::ExternalError)

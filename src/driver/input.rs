@@ -1,16 +1,20 @@
 //! One input stream of a join.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
-use arrow_schema::SchemaRef;
+use arrow_schema::{ArrowError, SchemaRef};
 use parking_lot::Mutex;
 
-use crate::{Error, Result, Side};
+use super::Lineage;
+use crate::{Error, ErrorKind, Result, Side};
 
 /// Shared along a chain of joins, so that it outlasts the join that it was given to.
 type Hook = Arc<Mutex<dyn FnMut() -> Result<()> + Send>>;
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 
 /// A stream of batches. It is read and dropped on the thread that reads the join's output.
 pub struct Input {
@@ -19,13 +23,23 @@ pub struct Input {
     reader: Option<Box<dyn RecordBatchReader + Send>>,
     rows: Option<u64>,
     hooks: Vec<Hook>,
+    name: Option<String>,
+    /// `None` for a caller's own stream.
+    source: Option<Arc<Lineage>>,
 }
 
 impl Input {
     /// A stream of unknown length.
     pub fn new(reader: impl RecordBatchReader + Send + 'static) -> Self {
         let schema = reader.schema();
-        Self { schema, reader: Some(Box::new(reader)), rows: None, hooks: Vec::new() }
+        Self {
+            schema,
+            reader: Some(Box::new(reader)),
+            rows: None,
+            hooks: Vec::new(),
+            name: None,
+            source: None,
+        }
     }
 
     /// Batches that are already in memory.
@@ -39,6 +53,12 @@ impl Input {
     pub fn with_rows(mut self, rows: u64) -> Self {
         self.rows = Some(rows);
         self
+    }
+
+    /// Names the input in plans.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     /// Has the reading thread call `hook` between its steps of work, also after this input has
@@ -56,6 +76,20 @@ impl Input {
 
     pub(crate) fn rows(&self) -> Option<u64> {
         self.rows
+    }
+
+    pub(crate) fn or_named(self, name: &str) -> Self {
+        Self { name: self.name.or_else(|| Some(name.into())), ..self }
+    }
+
+    pub(crate) fn with_lineage(self, source: Arc<Lineage>) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    pub(super) fn lineage(&self) -> Arc<Lineage> {
+        self.source
+            .clone()
+            .unwrap_or_else(|| Arc::new(Lineage::Scan { name: self.name.clone(), rows: self.rows }))
     }
 
     pub(super) fn hooks(&self) -> Vec<Hook> {
@@ -84,6 +118,57 @@ impl Input {
     pub(super) fn close(&mut self) {
         self.reader = None;
         self.hooks.drain(..).for_each(|hook| drop(crate::error::contain(&mut *hook.lock())));
+    }
+}
+
+/// Inputs made of other inputs, which keep their hooks and their place in a plan.
+impl Input {
+    fn with_batches(mut self, schema: SchemaRef, change: impl FnOnce(Batches) -> Batches) -> Self {
+        let batches = change(Box::new(self.reader.take().into_iter().flatten()));
+        Self { reader: Some(Box::new(RecordBatchIterator::new(batches, schema.clone()))), schema, ..self }
+    }
+
+    /// Each batch changed into one of `schema`.
+    pub(crate) fn map(
+        self,
+        schema: SchemaRef,
+        mut change: impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + 'static,
+    ) -> Self {
+        let (columns, name) = (self.schema.fields().len(), self.name.clone().unwrap_or_default());
+        let failed = move |cause: &dyn Display| {
+            Error::new(ErrorKind::Input, format!("the input {name} failed: {cause}"))
+        };
+        let changed = move |batch: Result<RecordBatch, ArrowError>| match batch.map_err(Error::unwrapped) {
+            Ok(batch) if batch.num_columns() == columns => change(batch),
+            Ok(batch) => {
+                Err(failed(&format!("a batch has {} columns, and its schema {columns}", batch.num_columns())))
+            }
+            Err(error) => Err(error.unwrap_or_else(|foreign| failed(&foreign))),
+        };
+        self.with_batches(schema, |batches| Box::new(batches.map(changed).map(|batch| Ok(batch?))))
+    }
+
+    /// The same rows, in batches of at most `rows`.
+    pub(crate) fn in_slices(self, rows: usize) -> Self {
+        let slices = move |batch: Result<RecordBatch, ArrowError>| match batch {
+            Ok(batch) => {
+                let starts = (0..batch.num_rows()).step_by(rows);
+                starts.map(|start| Ok(batch.slice(start, rows.min(batch.num_rows() - start)))).collect()
+            }
+            Err(error) => vec![Err(error)],
+        };
+        let schema = self.schema.clone();
+        self.with_batches(schema, |batches| Box::new(batches.flat_map(slices)))
+    }
+
+    /// One or more inputs of one schema, one after another.
+    pub(crate) fn concat(inputs: Vec<Self>) -> Self {
+        let schema = inputs[0].schema.clone();
+        let rows = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.rows?)));
+        let hooks = inputs.iter().flat_map(Self::hooks).collect();
+        let source = Some(Arc::new(Lineage::Union(inputs.iter().map(Self::lineage).collect())));
+        let batches = inputs.into_iter().filter_map(|input| input.reader).flatten();
+        Self { rows, hooks, source, ..Self::new(RecordBatchIterator::new(batches, schema)) }
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::Instant;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use super::Input;
 use super::building::make_table;
 use super::crew::Crew;
 use super::feed::{Feed, choose_build_side, known_build_side};
 use super::probing::Reader;
+use super::{Input, Lineage};
 use crate::error::contain;
 use crate::operator::{Build, Context, Lanes, Table};
 use crate::side::Both;
@@ -27,10 +27,15 @@ pub fn join(left: impl Into<Input>, right: impl Into<Input>, options: &Options) 
     })
 }
 
+type Reshape = Box<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send>;
+
 /// A lazy stream of output batches. Dropping it stops the join and frees all that it holds.
 pub struct Joined {
     schema: SchemaRef,
     control: Control,
+    lineage: Arc<Lineage>,
+    /// Gives each batch its last form.
+    reshape: Option<Reshape>,
     /// `None` once the stream has ended.
     run: Option<Box<Run>>,
     failed: bool,
@@ -59,6 +64,8 @@ impl Joined {
     ) -> Self {
         let side = known_build_side(&options, Both::from_fn(|side| inputs[side].rows()));
         context.control.record(|stats| stats.build_side = side.unwrap_or_default());
+        let lineage =
+            Lineage::of_join(&options, context.control.clone(), Both::from_fn(|side| inputs[side].lineage()));
         let Both { left, right } = inputs;
         let feeds = Both {
             left: Feed::new(left, plan.stored.left.clone()),
@@ -66,12 +73,39 @@ impl Joined {
         };
         let (schema, control) = (plan.schema.clone(), context.control.clone());
         let run = Run { context, plan, options, reused, crew: None, probing: None, feeds };
-        Self { schema, control, run: Some(Box::new(run)), failed: false, last_return: None }
+        Self {
+            schema,
+            control,
+            lineage,
+            reshape: None,
+            run: Some(Box::new(run)),
+            failed: false,
+            last_return: None,
+        }
     }
 
     /// The figures so far. They are complete once the stream has ended.
     pub fn stats(&self) -> Stats {
-        self.control.stats()
+        self.lineage.stats()
+    }
+
+    pub(crate) fn lineage(&self) -> &Arc<Lineage> {
+        &self.lineage
+    }
+
+    /// Returns each batch changed into one of `schema`.
+    pub(crate) fn reshaped(self, schema: SchemaRef, reshape: Reshape) -> Self {
+        Self { schema, reshape: Some(reshape), ..self }
+    }
+
+    /// Presents this join and those before it, `joins` in all, as one operator.
+    pub(crate) fn ending_chain(
+        self,
+        operator: &'static str,
+        tokens: Vec<(&'static str, String)>,
+        joins: usize,
+    ) -> Self {
+        Self { lineage: Arc::new(Lineage::Chain { operator, tokens, joins, last: self.lineage }), ..self }
     }
 
     /// A handle with which any thread can cancel the join, make it spill, or read its figures.
@@ -87,7 +121,10 @@ impl Joined {
         if let Some(since) = self.last_return {
             self.control.record(|stats| stats.output_wait_seconds += since.elapsed().as_secs_f64());
         }
-        let next = self.control.run(|| run.next());
+        let next = self.control.run(|| match (run.next()?, &self.reshape) {
+            (Some(batch), Some(reshape)) => reshape(&batch).map(Some),
+            (next, _) => Ok(next),
+        });
         self.last_return = Some(Instant::now());
         if !matches!(next, Ok(Some(_))) {
             (self.failed, self.run) = (next.is_err(), None);
@@ -126,7 +163,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         // Cancelling cuts the workers' steps short, and keeps dropped lanes from starting more work.
         if self.context.control.phase() != Phase::Done {
-            self.context.control.cancel();
+            self.context.control.cancel_alone();
         }
         (self.crew, self.probing) = (None, None);
         for side in Side::BOTH {
@@ -156,6 +193,7 @@ impl From<Joined> for Input {
     fn from(joined: Joined) -> Self {
         let feeds = joined.run.iter().flat_map(|run| [&run.feeds.left, &run.feeds.right]);
         let hooks = feeds.flat_map(|feed| feed.input.hooks()).collect();
-        Self::new(joined).with_hooks(hooks)
+        let lineage = joined.lineage.clone();
+        Self::new(joined).with_hooks(hooks).with_lineage(lineage)
     }
 }

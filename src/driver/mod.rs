@@ -8,10 +8,12 @@ mod crew;
 mod feed;
 mod input;
 mod joined;
+mod lineage;
 mod pool;
 mod probing;
 mod reuse;
 
 pub use input::Input;
 pub use joined::{Joined, join};
+pub(crate) use lineage::{JoinRecord, Lineage};
 pub use reuse::{BuiltTable, TableCache, build};

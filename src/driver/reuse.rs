@@ -1,11 +1,13 @@
 //! Tables that are built once and probed many times.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::building::make_table;
 use super::crew::Crew;
 use super::feed::Feed;
-use super::{Input, Joined};
+use super::{Input, Joined, Lineage};
 use crate::error::contain;
 use crate::operator::{Build, Table};
 use crate::side::Both;
@@ -14,7 +16,11 @@ use crate::{Options, Phase, Result, Stats};
 /// Reads `right` and builds a table that many joins can probe.
 /// Of `options` it takes the keys (`on` or `right_on`), `nulls_equal` and the resources.
 pub fn build(right: impl Into<Input>, options: &Options) -> Result<BuiltTable> {
-    let right = right.into();
+    build_for(right.into(), options, &[])
+}
+
+fn build_for(right: Input, options: &Options, values: &[(String, String)]) -> Result<BuiltTable> {
+    let lineage = Arc::new(Lineage::Table { input: right.lineage(), values: values.to_vec() });
     let build = Build::reusable(right.schema(), options)?;
     let (control, mut feed) = (build.control(), Feed::new(right, build.stored().clone()));
     control.enter(Phase::Build);
@@ -23,12 +29,12 @@ pub fn build(right: impl Into<Input>, options: &Options) -> Result<BuiltTable> {
         make_table(build, &mut feed, &mut crew, &mut || Ok(()))
     });
     feed.input.close();
-    table.map(BuiltTable)
+    table.map(|table| BuiltTable(table, lineage))
 }
 
 /// A reusable table. Clones share it, and any threads may probe it at once.
 #[derive(Clone)]
-pub struct BuiltTable(Table);
+pub struct BuiltTable(Table, Arc<Lineage>);
 
 impl BuiltTable {
     /// A whole join with the table as its right side.
@@ -37,7 +43,8 @@ impl BuiltTable {
         let left = left.into();
         contain(|| {
             let (context, plan, options) = self.0.plan(left.schema(), options)?;
-            let right = Input::from_batches(plan.stored.right.input.clone(), Vec::new());
+            let right =
+                Input::from_batches(plan.stored.right.input.clone(), Vec::new()).with_lineage(self.1.clone());
             Ok(Joined::new(context, plan, options, Both { left, right }, Some(self.0.clone())))
         })
     }
@@ -57,7 +64,8 @@ impl From<BuiltTable> for Table {
 /// Only a table from [`Build::reusable`] can be probed this way.
 impl From<Table> for BuiltTable {
     fn from(table: Table) -> Self {
-        Self(table)
+        let input = Arc::new(Lineage::Scan { name: None, rows: None });
+        Self(table, Arc::new(Lineage::Table { input, values: Vec::new() }))
     }
 }
 
@@ -95,7 +103,7 @@ impl TableCache {
                 state.reuses += 1;
                 table
             }
-            None => build(right()?, &self.options).inspect(|_| state.builds += 1)?,
+            None => build_for(right()?, &self.options, values).inspect(|_| state.builds += 1)?,
         };
         table.0.count_as_request(state.builds, state.reuses);
         state.last = Some((values.to_vec(), table.clone()));

@@ -1,59 +1,59 @@
 //! A join's plan, as a text tree or as JSON.
-#![allow(unused, missing_docs)]
 
-use std::fmt;
+mod advice;
+mod describe;
+mod figures;
+mod plan;
 
+use std::sync::Arc;
+
+pub use plan::Plan;
+
+use crate::driver::Lineage;
 use crate::{Input, Joined, Stats};
-
-/// A tree of operators. `Display` gives the text form.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Plan;
-
-impl Plan {
-    pub fn to_json(&self) -> String {
-        todo!()
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        todo!()
-    }
-}
 
 /// Describes a join from any thread, also after its stream was moved or dropped.
 #[derive(Clone)]
-pub struct Explainer;
+pub struct Explainer(Arc<Lineage>);
 
 impl Explainer {
+    /// The plan of the join, and of the joins that feed it.
     pub fn explain(&self) -> Plan {
-        todo!()
+        describe::plan(&self.0, false)
     }
+
+    /// The plan with each join's figures so far, and advice for those that have ended.
     pub fn analyze(&self) -> Plan {
-        todo!()
+        describe::plan(&self.0, true)
     }
+
+    /// As [`Joined::stats`].
     pub fn stats(&self) -> Stats {
-        todo!()
+        self.0.stats()
     }
 }
 
 impl Joined {
+    /// A handle that describes this join.
     pub fn explainer(&self) -> Explainer {
-        todo!()
+        Explainer(self.lineage().clone())
     }
+
+    /// The plan. No row is read for it.
     pub fn explain(&self) -> Plan {
-        todo!()
+        self.explainer().explain()
     }
+
+    /// The plan with figures and advice. It does not read the stream: do that first.
     pub fn analyze(&self) -> Plan {
-        todo!()
+        self.explainer().analyze()
     }
 }
 
 impl Input {
-    pub fn with_name(self, name: impl Into<String>) -> Self {
-        todo!()
-    }
+    /// Says that the rows come from another join, so that plans show it. `Input::from(joined)` knows that itself.
+    #[must_use]
     pub fn with_plan(self, source: Explainer) -> Self {
-        todo!()
+        self.with_lineage(source.0)
     }
 }

@@ -6,6 +6,7 @@ use sqlparser::ast::{
     BinaryOperator, CaseWhen, CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
     Ident, UnaryOperator,
 };
+use sqlparser::tokenizer::Span;
 
 use super::arithmetic::{self, Arithmetic};
 use super::compare::{Comparison, compare, not_distinct};
@@ -21,7 +22,7 @@ const MOST_DEPTH: usize = 200;
 /// Operands that are evaluated twice could otherwise double the work at each level.
 const MOST_COST: usize = 1_000_000;
 
-type Resolve<'a> = &'a mut dyn FnMut(&[&str]) -> Result<Resolved>;
+type Resolve<'a> = &'a mut dyn FnMut(&[&str], Span) -> Result<Resolved>;
 
 pub(super) fn predicate(expr: &Expr, source: &Arc<Source>, resolve: Resolve) -> Result<Node> {
     Binder { resolve, place: Place::start(source), depth: 0 }.test(expr, Need::Truth)
@@ -167,7 +168,8 @@ impl Binder<'_> {
     fn column(&mut self, parts: &[Ident]) -> Result<Node> {
         self.place = self.place.moved_to(parts[0].span.start);
         let names: Vec<&str> = parts.iter().map(|part| part.value.as_str()).collect();
-        let resolved = (self.resolve)(&names).map_err(|error| self.place.invalid(error))?;
+        let span = Span::union_iter(parts.iter().map(|part| part.span));
+        let resolved = (self.resolve)(&names, span).map_err(|error| self.place.invalid(error))?;
         let written: Vec<String> = parts.iter().map(Ident::to_string).collect();
         Node::column(resolved, &written.join("."), &self.place)
     }

@@ -16,6 +16,7 @@ mod membership;
 mod node;
 mod order;
 mod place;
+mod rename;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use arrow_schema::FieldRef;
 
 use self::node::{Node, Rows};
 use self::place::Source;
+pub(crate) use self::rename::{quoted, with_field_names};
 use crate::Result;
 
 /// A column that a name stands for.
@@ -56,7 +58,7 @@ impl Predicate {
         resolve: &mut dyn FnMut(&[&str]) -> Result<Resolved>,
     ) -> Result<Self> {
         let source = Arc::new(Source { option: option.into(), sql: sql.into() });
-        let root = bind::predicate(&syntax::parse(&source)?, &source, resolve)?;
+        let root = bind::predicate(&syntax::parse(&source)?, &source, &mut |parts, _| resolve(parts))?;
         Ok(Self { source, root })
     }
 

@@ -1,13 +1,23 @@
 //! Joins of parent and child tables, as chains of ordinary joins.
-#![allow(unused)]
+//!
+//! `schema` and `query` say what is wanted, `shape` finds the joins, and `chain` makes them.
 
+mod chain;
+mod columns;
+mod nest;
 mod query;
 mod schema;
+mod shape;
+mod union;
 
 pub use query::{HierarchyKind, HierarchyQuery};
 pub use schema::{Hierarchy, TableDef};
 
-use crate::{Input, Joined, Options, Result};
+use self::chain::Chain;
+use self::columns::Columns;
+use self::shape::Shape;
+use crate::memory::{MIB, show_size};
+use crate::{Error, Input, Joined, Options, Result, Settings};
 
 impl Hierarchy {
     /// Checks the query and returns its lazy result.
@@ -20,6 +30,67 @@ impl Hierarchy {
         options: &Options,
         mut open: impl FnMut(&TableDef) -> Result<Input>,
     ) -> Result<Joined> {
-        todo!()
+        self.join_inputs(query, options, &mut open)
     }
+
+    fn join_inputs(
+        &self,
+        query: &HierarchyQuery,
+        options: &Options,
+        open: &mut dyn FnMut(&TableDef) -> Result<Input>,
+    ) -> Result<Joined> {
+        let shape = Shape::of(self, query)?;
+        let resources = share_of_resources(options, shape.steps.len())?;
+        let (mut columns, mut inputs) = (Columns::default(), Vec::new());
+        for table in &shape.tables {
+            let input = open(table)?.or_named(&table.name);
+            columns.add(table, input.schema())?;
+            inputs.push(input);
+        }
+        let joined = Chain::new(&shape, query, columns)?.run(inputs, &resources)?;
+        let listed = shape.fields.iter().map(|&table| shape.tables[table]);
+        let tokens = vec![
+            ("join_type", query.how.to_string()),
+            ("target", shape.tables[0].name.clone()),
+            (
+                "tables",
+                Vec::from_iter(listed.map(|table| format!("{} AS {}", table.name, table.alias()))).join(", "),
+            ),
+        ];
+        Ok(joined.ending_chain("HIERARCHY", tokens, shape.steps.len()))
+    }
+}
+
+/// The resource options of each of `joins` joins. All are live at once, so they split the limits.
+fn share_of_resources(options: &Options, joins: usize) -> Result<Options> {
+    let mut all = options.clone();
+    if let Some(path) = all.settings.take() {
+        Settings::load(&path)?.fill(&mut all);
+    }
+    if all.memory_limit.is_some_and(|limit| limit < (joins * MIB) as u64) {
+        let least = show_size(joins * MIB);
+        return Err(Error::invalid(format!(
+            "this query is {joins} joins, and needs a memory_limit of at least {least}"
+        )));
+    }
+    let share = |limit: Option<u64>| limit.map(|limit| limit / joins as u64);
+    let Options { threads, batch_rows, spill, spill_dir, max_spill_rounds, kernel, partitions, .. } = all;
+    let Options { memory_limit, disk_limit, prefetch, queue_depth, seed, memory_pool, stress, .. } = all;
+    Ok(Options {
+        memory_limit: share(memory_limit),
+        disk_limit: share(disk_limit),
+        threads,
+        batch_rows,
+        spill,
+        spill_dir,
+        max_spill_rounds,
+        kernel,
+        partitions,
+        prefetch,
+        queue_depth,
+        seed,
+        memory_pool,
+        stress,
+        ..Options::default()
+    })
 }

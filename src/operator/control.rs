@@ -31,11 +31,13 @@ struct Shared {
     disk: Arc<DiskUse>,
     holder: Mutex<Option<Weak<dyn Reclaim>>>,
     wakers: Mutex<Vec<Waker>>,
+    /// The joins whose output this one reads.
+    feeders: Mutex<Vec<Control>>,
 }
 
 impl Control {
     pub(super) fn new(stats: Stats, budget: Arc<Budget>, disk: Arc<DiskUse>) -> Self {
-        let (holder, wakers) = Default::default();
+        let (holder, wakers, feeders) = Default::default();
         Self(Arc::new(Shared {
             failure: OnceLock::new(),
             figures: Mutex::new((stats, None)),
@@ -43,12 +45,24 @@ impl Control {
             disk,
             holder,
             wakers,
+            feeders,
         }))
     }
 
     /// Ends the join: every call that would do work fails with [`ErrorKind::Cancelled`] from now on.
     pub fn cancel(&self) {
+        self.cancel_alone();
+        // The reading thread may be inside one of these for a long time.
+        self.0.feeders.lock().iter().for_each(Self::cancel);
+    }
+
+    /// Leaves the joins that feed this one as they are: their results may still be read by others.
+    pub(crate) fn cancel_alone(&self) {
         self.fail(Error::new(ErrorKind::Cancelled, "the join was cancelled"));
+    }
+
+    pub(crate) fn add_feeder(&self, feeder: Self) {
+        self.0.feeders.lock().push(feeder);
     }
 
     /// Spills on the calling thread until about `bytes` are free, and returns how many are.

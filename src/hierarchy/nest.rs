@@ -1,0 +1,54 @@
+//! Gives the flat rows of the last join their final columns. Nothing is copied.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
+
+use super::columns::{Column, Columns};
+use crate::Result;
+
+/// The struct column of one table, by its places in the flat rows.
+struct Object {
+    fields: Fields,
+    columns: Vec<usize>,
+    witness: Option<usize>,
+}
+
+pub(super) struct Nest {
+    pub schema: SchemaRef,
+    objects: Vec<Object>,
+}
+
+impl Nest {
+    pub fn new(columns: &Columns, tables: &[usize], flat: &Schema) -> Result<Self> {
+        let place = |column: &Column| flat.index_of(columns.flat(*column).name());
+        let (mut objects, mut top) = (Vec::new(), Vec::new());
+        for member in tables.iter().map(|&table| &columns.members[table]) {
+            let places = member.selected.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+            let own_name = |(&place, column): (&usize, &Column)| {
+                flat.field(place).clone().with_name(member.fields[column.index].name())
+            };
+            let fields: Fields = places.iter().zip(&member.selected).map(own_name).collect();
+            top.push(Field::new_struct(&member.alias, fields.clone(), true));
+            objects.push(Object {
+                fields,
+                columns: places,
+                witness: member.witness.as_ref().map(place).transpose()?,
+            });
+        }
+        Ok(Self { schema: Arc::new(Schema::new(top)), objects })
+    }
+
+    pub fn apply(&self, flat: &RecordBatch) -> Result<RecordBatch> {
+        let rows = flat.num_rows();
+        let objects = self.objects.iter().map(|object| {
+            let columns = object.columns.iter().map(|&place| flat.column(place).clone()).collect();
+            let nulls = object.witness.and_then(|place| flat.column(place).logical_nulls());
+            Ok(Arc::new(StructArray::try_new_with_length(object.fields.clone(), columns, nulls, rows)?)
+                as ArrayRef)
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), objects.collect::<Result<_>>()?, &options)?)
+    }
+}

@@ -1,0 +1,5 @@
+//! The integration tests of the library, in one binary because linking is slow.
+
+mod hierarchy;
+mod hierarchy_oracle;
+mod plans;
