@@ -7,8 +7,20 @@ An input is anything with `__arrow_c_stream__` (pyarrow, Polars, pandas and Duck
 another join's result), or an iterable of such things, like a generator of batches.
 """
 
+from keyweld._hierarchy import hierarchy
 from keyweld._inputs import Input
 from keyweld._joins import Table, TableCache, build, join
 from keyweld._native import Batch, Error, Joined, __version__
 
-__all__ = ["Batch", "Error", "Input", "Joined", "Table", "TableCache", "__version__", "build", "join"]
+__all__ = [
+    "Batch",
+    "Error",
+    "Input",
+    "Joined",
+    "Table",
+    "TableCache",
+    "__version__",
+    "build",
+    "hierarchy",
+    "join",
+]

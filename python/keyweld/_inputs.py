@@ -27,7 +27,7 @@ class Streams(NamedTuple):
     #: Returns the next capsule, or None at the end.
     more: Callable[[], object] | None = None
     rows: int | None = None
-    #: `first` only gives the schema. Opening another input may end the stream that `more` opens.
+    #: No two such inputs can be open at once. `first` is then a function whose stream only gives the schema.
     exclusive: bool = False
 
 
@@ -45,7 +45,7 @@ def _open(given: Any) -> Streams:
     kind = type(given)
     if kind.__name__ == "DuckDBPyRelation":
         # A connection has one open result at a time, so the query starts only when it is read.
-        return Streams(_export(given.limit(0)), _exporter(iter([given])), exclusive=True)
+        return Streams(lambda: _export(given.limit(0)), _exporter(iter([given])), exclusive=True)
     if hasattr(given, "__arrow_c_stream__") or not _is_collection(given):
         counted = kind.__module__.partition(".")[0] in _CHEAP_LENGTH and isinstance(given, Sized)
         return Streams(_export(given), None, len(given) if counted else None)

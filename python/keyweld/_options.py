@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from keyweld._native import Error
@@ -27,23 +27,9 @@ Kind: TypeAlias = Literal[
 ]
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments that `keyweld.join` describes."""
+class Resources(TypedDict, total=False):
+    """The options that never change which rows come out."""
 
-    left_on: Names | None
-    right_on: Names | None
-    how: Kind
-    exists: bool
-    condition: str | None
-    filter: str | None
-    select: Names | None
-    nulls_equal: bool | Sequence[bool]
-    suffix: str
-    ordered: bool
-    reorder: bool
-    row_numbers: bool
-    count_matches: bool
-    build: Literal["auto", "left", "right"]
     threads: int | None
     batch_rows: int | None
     memory_limit: int | str | None
@@ -60,11 +46,32 @@ class Options(TypedDict, total=False):
     validate: bool
 
 
+class Options(Resources, total=False):
+    """The keyword arguments that `keyweld.join` describes."""
+
+    left_on: Names | None
+    right_on: Names | None
+    how: Kind
+    exists: bool
+    condition: str | None
+    filter: str | None
+    select: Names | None
+    nulls_equal: bool | Sequence[bool]
+    suffix: str
+    ordered: bool
+    reorder: bool
+    row_numbers: bool
+    count_matches: bool
+    build: Literal["auto", "left", "right"]
+
+
 def _plain(value: Any) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
     # A set has no order in which to pair keys.
-    if isinstance(value, Iterable) and not isinstance(value, (bytes, Set)):
+    if isinstance(value, Iterable) and not isinstance(value, (bytes, set, frozenset)):
         return list(value)
     if hasattr(value, "__index__"):
         return operator.index(value)

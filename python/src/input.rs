@@ -26,15 +26,18 @@ impl Source {
         }
         let (first, more, rows, exclusive): (Bound<'_, PyAny>, _, Option<u64>, bool) =
             given.extract().map_err(|cause| failure(given.py(), name, cause))?;
+        let first = if exclusive { interpreter::call(&first) } else { Ok(first) };
+        let first = first.map_err(|cause| failure(given.py(), name, cause))?;
         let (stream, parking) = (take_stream(&first, name)?, Parking::default());
         let first = ImportedStream::new(stream, name, checks, parking.clone())?;
         let (schema, current) = (first.schema(), (!exclusive).then_some(first));
-        let reader = Streams { schema, current, more, name: name.into(), checks, parking: parking.clone() };
+        let reader =
+            Streams { schema, current, more, exclusive, name: name.into(), checks, parking: parking.clone() };
         let input = parking.attach(Input::new(reader));
         Ok(Self::Streams { input: rows.into_iter().fold(input, Input::with_rows), exclusive })
     }
 
-    /// Whether opening another input while this one is being read may end this one.
+    /// Whether it cannot be open at the same time as another such input.
     pub fn is_exclusive(&self) -> bool {
         match self {
             Self::Streams { exclusive, .. } => *exclusive,
@@ -83,6 +86,7 @@ struct Streams {
     current: Option<ImportedStream>,
     /// Returns the next stream's capsule, or `None`.
     more: Option<Py<PyAny>>,
+    exclusive: bool,
     name: String,
     checks: Checks,
     parking: Parking,
@@ -112,7 +116,9 @@ impl Streams {
             let stream = take_stream(&capsule, &self.name)?;
             let stream = ImportedStream::new(stream, &self.name, self.checks, self.parking.clone())?;
             let schema = stream.schema();
-            if !columns(&schema).eq(columns(&self.schema)) {
+            // DuckDB renames a repeated column in the query that gives the schema.
+            let compared = |(name, data_type)| ((!self.exclusive).then_some(name), data_type);
+            if !columns(&schema).map(compared).eq(columns(&self.schema).map(compared)) {
                 let (before, after) = (describe(&self.schema), describe(&schema));
                 return Err(self.refuse(format!("its columns changed from ({before}) to ({after})")));
             }

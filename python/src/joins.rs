@@ -11,7 +11,7 @@ use crate::{interpreter, options};
 
 /// Runs `work`, and raises its error.
 pub fn raising<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
-    work().map_err(to_python)
+    work().inspect(|_| interpreter::pass_on_interrupt()).map_err(to_python)
 }
 
 #[pyfunction]
@@ -89,6 +89,6 @@ impl TableCache {
                 .map_err(|cause| from_python(py, "the right input", cause))?;
             Source::new(&given, "right", self.checks)?.into_input()
         };
-        py.detach(|| self.cache.get(&values, || interpreter::attached(open))).map(Table).map_err(to_python)
+        raising(|| py.detach(|| self.cache.get(&values, || interpreter::attached(open))).map(Table))
     }
 }

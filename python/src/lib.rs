@@ -2,6 +2,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod error;
+mod hierarchy;
 mod input;
 mod interpreter;
 mod joins;
@@ -19,6 +20,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<output::Joined>()?;
     module.add_class::<joins::Table>()?;
     module.add_class::<joins::TableCache>()?;
+    module.add_function(wrap_pyfunction!(hierarchy::hierarchy, module)?)?;
     module.add_function(wrap_pyfunction!(joins::join, module)?)?;
     module.add_function(wrap_pyfunction!(joins::build, module)?)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{Schema, SchemaRef};
 use keyweld::ffi::{export_batch, export_schema, export_stream};
-use keyweld::{Control, Error, ErrorKind, Result, Stats};
+use keyweld::{Control, Error, ErrorKind, Explainer, Result, Stats};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -20,7 +20,7 @@ pub const STREAM: &CStr = c"arrow_array_stream";
 pub struct Unread {
     joined: Mutex<Option<keyweld::Joined>>,
     pub schema: SchemaRef,
-    /// It has an input that opening another one may end.
+    /// It has an input that cannot be open at the same time as another such input.
     pub exclusive: bool,
 }
 
@@ -42,10 +42,12 @@ struct Reader {
 
 impl Reader {
     fn next(&mut self) -> Result<Option<RecordBatch>> {
-        match &mut self.joined {
-            Some(joined) => joined.next_batch(),
-            None => self.joined.insert(self.unread.take()?).next_batch(),
-        }
+        let joined = match &mut self.joined {
+            Some(joined) => joined,
+            None => self.joined.insert(self.unread.take()?),
+        };
+        // An interrupt that came as the join was ending did not stop it.
+        joined.next_batch().inspect(|_| interpreter::pass_on_interrupt())
     }
 }
 
@@ -56,12 +58,17 @@ impl Reader {
 pub struct Joined {
     unread: Arc<Unread>,
     control: Control,
+    explainer: Explainer,
 }
 
 impl Joined {
     pub fn new(joined: keyweld::Joined, exclusive: bool) -> Self {
-        let (schema, control) = (joined.schema(), joined.control());
-        Self { unread: Arc::new(Unread { joined: Mutex::new(Some(joined)), schema, exclusive }), control }
+        let (schema, control, explainer) = (joined.schema(), joined.control(), joined.explainer());
+        Self {
+            unread: Arc::new(Unread { joined: Mutex::new(Some(joined)), schema, exclusive }),
+            control,
+            explainer,
+        }
     }
 
     pub fn unread(&self) -> Arc<Unread> {
@@ -117,7 +124,16 @@ impl Joined {
     /// The figures so far, and the settings really used. Complete once the stream has ended.
     #[getter]
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        stats_dict(py, || self.control.stats())
+        stats_dict(py, || self.explainer.stats())
+    }
+
+    /// The plan as a text tree, or as JSON text. It runs nothing.
+    ///
+    /// With `analyze` it has the figures so far and advice, so read the result first.
+    #[pyo3(signature = (*, analyze = false, json = false))]
+    fn explain(&self, py: Python<'_>, analyze: bool, json: bool) -> String {
+        let plan = py.detach(|| if analyze { self.explainer.analyze() } else { self.explainer.explain() });
+        if json { plan.to_json() } else { plan.to_string() }
     }
 
     fn __repr__(&self) -> String {

@@ -3,10 +3,11 @@
 from collections import Counter
 
 import duckdb
-import keyweld
 import numpy as np
 import pyarrow as pa
 import pytest
+
+import keyweld
 
 KEYS = {
     "integer": lambda numbers: numbers,

@@ -1,17 +1,19 @@
 """The calls, their inputs and their errors."""
 
 import datetime
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
-import keyweld
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+
+import keyweld
 from keyweld._options import Options
 
 LEFT = pa.table({"k": [1, 2, 3], "a": ["x", "y", "z"]})
@@ -62,6 +64,10 @@ def test_two_relations_of_one_connection(build):
     assert pa.table(keyweld.join(left, right, on="k", build=build)).num_rows == 400_000
     chain = keyweld.join(keyweld.join(left, right, on="k"), third, on="k", build=build)
     assert pa.table(chain).num_rows == 80_000
+
+
+def test_a_relation_with_a_repeated_name():
+    assert rows(keyweld.join(duckdb.sql("SELECT 1 AS k, 2 AS v, 3 AS v"), RIGHT, on="k")) == [(1, 2, 3, 10)]
 
 
 def test_polars_null_column():
@@ -183,6 +189,25 @@ def test_a_cache_rebuilds_only_for_other_values():
     assert cache.get(values, RIGHT).stats["table_builds"] == 3
     with pytest.raises(keyweld.Error, match="ndarray"):
         cache.get({"days": np.arange(3)}, RIGHT)
+
+
+def test_explain():
+    joined = keyweld.join(keyweld.join(LEFT, RIGHT, on="k"), RIGHT, on="k", how="left")
+    assert joined.explain().count("HYBRID_HASH_JOIN") == 2
+    assert joined.stats["left_rows"] == 0
+    pa.table(joined)
+    assert json.loads(joined.explain(analyze=True, json=True)) != json.loads(joined.explain(json=True))
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_hierarchy(make, tmp_path):
+    schema = tmp_path / "schema.toml"
+    schema.write_text("[[table]]\nname = 'P'\nkey = 'k'\n[[table]]\nname = 'P.C'\nkey = 'b'\n")
+    joined = keyweld.hierarchy(schema, {"p": make(LEFT), "p.c": make(RIGHT)}, flat=True, threads=1)
+    assert joined.columns == ["p.k", "p.a", "c.k", "c.b"]
+    assert rows(joined) == [(1, "x", 1, 10), (2, "y", None, None), (3, "z", 3, 30)]
+    with pytest.raises(keyweld.Error, match="no table"):
+        keyweld.hierarchy(schema, {"p": make(LEFT), "q": make(RIGHT)})
 
 
 def test_the_examples_in_the_manual():

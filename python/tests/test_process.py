@@ -6,10 +6,11 @@ import textwrap
 import threading
 import weakref
 
-import keyweld
 import numpy as np
 import pyarrow as pa
 import pytest
+
+import keyweld
 
 PRELUDE = """
 import os, signal, threading, time

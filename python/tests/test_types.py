@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-import keyweld
 import pyarrow as pa
 import pytest
+
+import keyweld
 
 FILES = sorted((Path(__file__).parents[3] / "shared/data/arrow-integration").glob("*.arrow"))
 each_file = pytest.mark.parametrize("path", FILES, ids=[path.stem for path in FILES])

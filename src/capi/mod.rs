@@ -1,3 +1,30 @@
-//! The C ABI: the only `extern "C"` in the library.
+//! The C ABI: the only `extern "C"` in the library. cbindgen turns it into `include/keyweld.h`, so
+//! the items here have their C names, and their comments are written for C.
+//!
+//! `Option<&T>` and `Option<Box<T>>` are pointers that may be NULL. The header's rules are the safety
+//! contract of every function.
+#![allow(non_camel_case_types)]
 
+mod boundary;
 pub mod ffi;
+
+// In the header's order.
+mod status;
+
+mod options;
+
+mod callbacks;
+
+mod plain;
+
+mod streams;
+
+mod hierarchy;
+
+mod control;
+
+mod build;
+
+mod filter;
+
+mod probe;

@@ -11,7 +11,7 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, OffsetBuffer};
 
 use super::TooLarge;
 
-const SHORT: usize = 32;
+const SHORT: usize = 64;
 
 pub(super) fn take<T: ByteArrayType>(
     array: &GenericByteArray<T>,

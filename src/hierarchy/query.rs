@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::loose;
+use crate::{Error, Hierarchy, Input, Joined, Options, Result};
 
 /// The three joins of a hierarchy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,5 +62,27 @@ impl HierarchyQuery {
     /// Joins `tables`, the first of which is the target.
     pub fn new(how: HierarchyKind, tables: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { tables: tables.into_iter().map(Into::into).collect(), how, ..Self::default() }
+    }
+}
+
+impl Hierarchy {
+    /// As [`join`](Self::join), with one input for each of the query's `tables`, in that order.
+    pub fn join_listed(
+        &self,
+        query: &HierarchyQuery,
+        options: &Options,
+        inputs: Vec<Input>,
+    ) -> Result<Joined> {
+        let (tables, given) = (query.tables.len(), inputs.len());
+        if tables != given {
+            return Err(Error::invalid(format!("the query lists {tables} tables, but has {given} inputs")));
+        }
+        let mut inputs: Vec<_> = query.tables.iter().zip(inputs).collect();
+        self.join(query, options, |table| {
+            let listed = inputs.iter().position(|(name, _)| name.to_lowercase() == table.name.to_lowercase());
+            let listed =
+                listed.ok_or_else(|| Error::invalid(format!("table {} has no input", table.name)))?;
+            Ok(inputs.remove(listed).1)
+        })
     }
 }

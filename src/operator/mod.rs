@@ -45,6 +45,7 @@ mod jobs;
 mod lane;
 mod outlet;
 mod probe;
+mod runtime_filter;
 mod table;
 
 use arrow_array::RecordBatch;
@@ -54,6 +55,7 @@ pub(crate) use context::Context;
 pub use control::Control;
 pub use lane::Lane;
 pub use probe::{Lanes, Probe};
+pub use runtime_filter::RuntimeFilter;
 pub use table::Table;
 
 /// The answer to one call that did a bounded amount of work.

@@ -3,3 +3,4 @@
 mod hierarchy;
 mod hierarchy_oracle;
 mod plans;
+mod runtime_filter;

@@ -39,6 +39,18 @@ pub(crate) fn import_batch(
     Importer { owner: owner.clone(), checks }.batch(&owner.array, schema, |column| column)
 }
 
+/// A struct array that the host keeps, as a batch.
+///
+/// # Safety
+/// No buffer of the batch is used once the host's call has returned.
+pub(crate) unsafe fn borrow_batch(
+    array: &ArrowArray,
+    schema: &SchemaRef,
+    checks: Checks,
+) -> crate::Result<RecordBatch> {
+    Importer { owner: Arc::new(()), checks }.batch(array, schema, |column| column)
+}
+
 /// Copies a struct array that the host keeps.
 pub(crate) fn copy_batch(
     array: &ArrowArray,

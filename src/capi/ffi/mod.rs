@@ -15,7 +15,7 @@ pub use arrow_array::ffi::{FFI_ArrowArray as ArrowArray, FFI_ArrowSchema as Arro
 pub use arrow_array::ffi_stream::FFI_ArrowArrayStream as ArrowArrayStream;
 
 pub use array::Checks;
-pub(crate) use array::{copy_batch, import_batch};
+pub(crate) use array::{borrow_batch, copy_batch, import_batch};
 pub(crate) use export::c_text;
 pub use export::{export_batch, export_stream};
 pub use release::Parking;

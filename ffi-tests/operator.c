@@ -1,0 +1,281 @@
+/* Joins that the host drives, all on one thread. */
+#include "check.h"
+
+static kw_build *new_build(const int_table *left, const int_table *right, const kw_options *options) {
+  struct ArrowSchema schemas[2];
+  kw_build *build;
+  int_table_schema(left ? left : right, &schemas[0]);
+  int_table_schema(right, &schemas[1]);
+  OK(left ? kw_build_new(&schemas[0], &schemas[1], options, &build)
+          : kw_build_new_reusable(&schemas[1], options, &build));
+  for (int i = 0; i < 2; i++) schemas[i].release(&schemas[i]);
+  return build;
+}
+
+static void push_all(kw_build *build, const int_table *table) {
+  struct ArrowArray batch;
+  for (int64_t row = 0; row < table->rows; row += 10000) {
+    int_table_batch(table, row, 10000, &batch);
+    OK(kw_build_push(build, &batch, KW_NEXT_ROW));
+    CHECK(!batch.release);
+  }
+}
+
+/* Frees `build`. */
+static kw_table *finish_build(kw_build *build) {
+  kw_step step;
+  kw_table *table;
+  OK(kw_build_seal(build));
+  do OK(kw_build_work(build, NULL, &step));
+  while (step == KW_WORKING);
+  CHECK(step == KW_FINISHED);
+  OK(kw_build_table(build, &table));
+  kw_build_free(build);
+  return table;
+}
+
+/* Pulls until the lane needs input, is blocked or has finished. */
+static kw_step pull(kw_lane *lane, const kw_waker *waker, totals *sum) {
+  for (;;) {
+    struct ArrowArray batch;
+    kw_step step;
+    OK(kw_lane_pull(lane, waker, &batch, &step));
+    if (step == KW_HAS_OUTPUT) add_and_release(sum, &batch);
+    else if (step != KW_WORKING) return step;
+  }
+}
+
+/* Runs one whole lane over the rows from `first` to `end`. */
+static void run_lane(kw_probe *probe, const int_table *table, int64_t first, int64_t end, totals *sum) {
+  kw_lane *lane;
+  struct ArrowArray batch;
+  OK(kw_lane_new(probe, &lane));
+  for (int64_t row = first; row < end; row += 10000) {
+    int_table_batch(table, row, end - row < 10000 ? end - row : 10000, &batch);
+    OK(kw_lane_push(lane, &batch, row));
+    CHECK(pull(lane, NULL, sum) == KW_NEEDS_INPUT);
+  }
+  OK(kw_lane_finish(lane));
+  CHECK(pull(lane, NULL, sum) == KW_FINISHED);
+  kw_lane_free(lane);
+}
+
+typedef struct {
+  int done;
+  size_t used, capacity;
+} pool;
+
+static bool reserve(void *context, size_t bytes) {
+  pool *memory = context;
+  if (bytes > memory->capacity - memory->used) return false;
+  memory->used += bytes;
+  return true;
+}
+
+static void release(void *context, size_t bytes) {
+  CHECK(((pool *)context)->used >= bytes);
+  ((pool *)context)->used -= bytes;
+}
+
+static int64_t rows_passing(const kw_filter *filter, int_table table) {
+  struct ArrowSchema schema;
+  struct ArrowArray keys;
+  uint8_t *keep = zeroed_or_abort(table.rows);
+  table.width = 1;
+  int_table_schema(&table, &schema);
+  int_table_batch(&table, 0, table.rows, &keys);
+  OK(kw_filter_test(filter, &schema, &keys, keep));
+  int64_t passing = 0;
+  for (int64_t row = 0; row < table.rows; row++) passing += keep[row];
+  keys.release(&keys);
+  schema.release(&schema);
+  free(keep);
+  return passing;
+}
+
+/* The table spills because the pool is small, or else because the host reclaims. */
+static void lanes_run_in_turn_while_spilling(size_t capacity, bool reclaim) {
+  int_table left = multiples(2, 600000, "a"), right = multiples(3, 1000000, "b");
+  pool memory = {0, 0, capacity};
+  kw_options *options = options_for("right");
+  OK(kw_options_set_memory_pool(options, reserve, release, &memory, count_done));
+  kw_build *build = new_build(&left, &right, options);
+  kw_options_free(options);
+  kw_control *control;
+  OK(kw_build_control(build, &control));
+  push_all(build, &right);
+  kw_table *table = finish_build(build);
+  if (reclaim) {
+    size_t before = memory.used, freed;
+    CHECK(count_of(control, "spilled_bytes") == 0);
+    OK(kw_control_reclaim(control, 8 << 20, &freed));
+    CHECK(freed >= 8 << 20 && memory.used < before);
+  }
+  CHECK(count_of(control, "spilled_bytes") > 0);
+
+  kw_filter *filter;
+  struct ArrowArray batch;
+  OK(kw_filter_new(table, NULL, &filter));
+  CHECK(rows_passing(filter, right) == right.rows && rows_passing(filter, left) < 300000);
+  OK(kw_filter_keys(filter, &batch));
+  CHECK(!batch.release);
+  kw_filter_free(filter);
+
+  kw_probe *probe;
+  totals sum = {0, {0}};
+  OK(kw_probe_new(table, 2, false, &probe));
+  kw_table_free(table);
+  run_lane(probe, &left, 0, 300000, &sum);
+  CHECK(sum.rows == 100000);
+  run_lane(probe, &left, 300000, 600000, &sum);
+  CHECK(sum.rows == 1000000 && sum.sums[1] == 6 * (199999LL * 200000 / 2) && sum.sums[2] == 3 * (999999LL * 1000000 / 2));
+  kw_probe_free(probe);
+  CHECK(memory.used == 0);
+  kw_control_free(control);
+  CHECK(memory.done == 1);
+  free((void *)left.values[0]);
+  free((void *)right.values[0]);
+}
+
+static void a_borrowed_buffer_may_be_reused_and_rows_keep_the_hosts_numbers(void) {
+  int64_t key = 7;
+  int_table one = {1, 1, {"k"}, {&key}};
+  struct ArrowArray batch;
+  struct ArrowSchema schema;
+  kw_options *options = options_for("inner");
+  OK(kw_options_set_flag(options, "row_numbers", true));
+  kw_build *build = new_build(&one, &one, options);
+  OK(kw_build_output_schema(build, &schema));
+  CHECK(schema.n_children == 3 && !strcmp(schema.children[2]->name, "right_row"));
+  schema.release(&schema);
+  int_table_batch(&one, 0, 1, &batch);
+  OK(kw_build_push_borrowed(build, &batch, 1LL << 40));
+  key = 8;
+  OK(kw_build_push_borrowed(build, &batch, 5));
+
+  kw_table *table = finish_build(build);
+  kw_probe *probe;
+  kw_lane *lane;
+  totals sum = {0, {0}};
+  OK(kw_probe_new(table, 1, false, &probe));
+  OK(kw_lane_new(probe, &lane));
+  key = 7;
+  OK(kw_lane_push_borrowed(lane, &batch, 1LL << 33));
+  key = 9;
+  CHECK(pull(lane, NULL, &sum) == KW_NEEDS_INPUT);
+  OK(kw_lane_finish(lane));
+  CHECK(pull(lane, NULL, &sum) == KW_FINISHED);
+  CHECK(sum.rows == 1 && sum.sums[0] == 7 && sum.sums[1] == 1LL << 33 && sum.sums[2] == 1LL << 40);
+  batch.release(&batch);
+  kw_table_free(table);
+  kw_probe_free(probe);
+  kw_lane_free(lane);
+  kw_options_free(options);
+}
+
+static void a_reusable_table_has_filters_and_wakes_helpers(void) {
+  kw_options *inner = options_for("inner"), *full = options_for("full");
+  kw_build *build = new_build(NULL, &RIGHT, inner);
+  push_all(build, &RIGHT);
+  kw_table *table = finish_build(build);
+
+  kw_filter *filter;
+  struct ArrowSchema schema;
+  struct ArrowArray batch;
+  totals keys = {0, {0}}, sum = {0, {0}};
+  OK(kw_filter_new(table, full, &filter));
+  CHECK(!filter);
+  OK(kw_filter_new(table, inner, &filter));
+  OK(kw_filter_schema(filter, &schema));
+  CHECK(schema.n_children == 1 && !strcmp(schema.children[0]->format, "l"));
+  schema.release(&schema);
+  OK(kw_filter_range(filter, &batch));
+  CHECK(int_column(&batch, 0)[0] == 1 && int_column(&batch, 0)[1] == 5);
+  batch.release(&batch);
+  OK(kw_filter_keys(filter, &batch));
+  add_and_release(&keys, &batch);
+  CHECK(keys.rows == 3 && keys.sums[0] == 9);
+  kw_filter_free(filter);
+
+  kw_probe *probe;
+  kw_lane *helper;
+  kw_waker *waker;
+  kw_control *control;
+  int wakes = 0;
+  FAILS(KW_STATE, "kw_probe_new_with", kw_probe_new(table, 1, true, &probe));
+  int_table_schema(&LEFT, &schema);
+  OK(kw_probe_new_with(table, &schema, full, 1, true, &probe));
+  schema.release(&schema);
+  OK(kw_probe_schema(probe, &schema));
+  CHECK(schema.n_children == 3);
+  schema.release(&schema);
+  OK(kw_waker_new(count_done, &wakes, NULL, &waker));
+  OK(kw_lane_new_helper(probe, &helper));
+  CHECK(pull(helper, waker, &sum) == KW_BLOCKED && wakes == 0);
+  run_lane(probe, &LEFT, 0, LEFT.rows, &sum);
+  CHECK(wakes > 0 && pull(helper, waker, &sum) == KW_FINISHED && sum.rows == 5);
+  OK(kw_probe_control(probe, &control));
+  CHECK(count_of(control, "output_rows") == 5);
+  kw_control_free(control);
+  kw_waker_free(waker);
+  kw_lane_free(helper);
+  kw_probe_free(probe);
+  kw_table_free(table);
+  kw_options_free(inner);
+  kw_options_free(full);
+}
+
+static void calls_in_the_wrong_state_are_refused(void) {
+  kw_options *options = options_for("inner");
+  kw_build *build = new_build(&LEFT, &RIGHT, options);
+  struct ArrowArray batch;
+  kw_table *table;
+  kw_step step;
+  FAILS(KW_STATE, "", kw_build_table(build, &table));
+  OK(kw_build_work(build, NULL, &step));
+  CHECK(step == KW_BLOCKED);
+  int_table_batch(&RIGHT, 0, 3, &batch);
+  FAILS(KW_INVALID, "`build` is NULL", kw_build_push(NULL, &batch, KW_NEXT_ROW));
+  FAILS(KW_INPUT, "released", kw_build_push(build, &batch, KW_NEXT_ROW));
+  int_table_batch(&RIGHT, 0, 3, &batch);
+  FAILS(KW_INVALID, "first_row", kw_build_push(build, &batch, -2));
+  int_table_batch(&RIGHT, 0, 3, &batch);
+  batch.children[1]->length = 2;
+  FAILS(KW_INPUT, "column \"b\"", kw_build_push(build, &batch, KW_NEXT_ROW));
+  push_all(build, &RIGHT);
+  OK(kw_build_seal(build));
+  int_table_batch(&RIGHT, 0, 3, &batch);
+  FAILS(KW_STATE, "", kw_build_push(build, &batch, KW_NEXT_ROW));
+  table = finish_build(build);
+
+  kw_probe *probe, *second_probe;
+  kw_lane *lane, *second_lane;
+  kw_control *control;
+  FAILS(KW_INVALID, "lane", kw_probe_new(table, 0, false, &probe));
+  OK(kw_probe_new(table, 1, false, &probe));
+  FAILS(KW_STATE, "", kw_probe_new(table, 1, false, &second_probe));
+  OK(kw_lane_new(probe, &lane));
+  FAILS(KW_STATE, "", kw_lane_new(probe, &second_lane));
+  int_table_batch(&LEFT, 0, 4, &batch);
+  OK(kw_lane_push(lane, &batch, KW_NEXT_ROW));
+  int_table_batch(&LEFT, 0, 4, &batch);
+  FAILS(KW_STATE, "", kw_lane_push(lane, &batch, KW_NEXT_ROW));
+  FAILS(KW_INVALID, "`batch` is NULL", kw_lane_pull(lane, NULL, NULL, &step));
+  OK(kw_probe_control(probe, &control));
+  OK(kw_control_cancel(control));
+  FAILS(KW_CANCELLED, "cancelled", kw_lane_pull(lane, NULL, &batch, &step));
+  kw_control_free(control);
+  kw_lane_free(lane);
+  kw_probe_free(probe);
+  kw_table_free(table);
+  kw_options_free(options);
+}
+
+int main(void) {
+  lanes_run_in_turn_while_spilling(16 << 20, false);
+  lanes_run_in_turn_while_spilling(1 << 30, true);
+  a_borrowed_buffer_may_be_reused_and_rows_keep_the_hosts_numbers();
+  a_reusable_table_has_filters_and_wakes_helpers();
+  calls_in_the_wrong_state_are_refused();
+  return 0;
+}

@@ -1,0 +1,40 @@
+//! Joins of parent and child tables. `_hierarchy.py` documents them.
+
+use keyweld::{Error, ErrorKind, Hierarchy, HierarchyQuery, Result};
+use pyo3::prelude::*;
+use serde_json::Value;
+
+use crate::input::Source;
+use crate::joins::raising;
+use crate::options;
+use crate::output::Joined;
+
+#[pyfunction]
+pub fn hierarchy(
+    schema: &str,
+    query: &str,
+    options: &str,
+    inputs: Vec<Bound<'_, PyAny>>,
+) -> PyResult<Joined> {
+    raising(|| {
+        let (options, checks) = options::parse(options)?;
+        let hierarchy = match serde_json::from_str::<Value>(schema).map_err(refuse)?["schema"].take() {
+            Value::String(path) => Hierarchy::load(path)?,
+            tables => Hierarchy { tables: serde_json::from_value(tables).map_err(refuse)? },
+        };
+        let query: HierarchyQuery =
+            serde_json::from_str(query).and_then(serde_json::from_value).map_err(refuse)?;
+        let sources = query.tables.iter().zip(&inputs).map(|(name, given)| Source::new(given, name, checks));
+        let sources: Vec<Source> = sources.collect::<Result<_>>()?;
+        if sources.iter().any(Source::is_result) {
+            hierarchy.join_listed(&query, &options, sources.iter().map(Source::stand_in).collect())?;
+        }
+        let exclusive = sources.iter().any(Source::is_exclusive);
+        let inputs = sources.into_iter().map(Source::into_input).collect::<Result<_>>()?;
+        Ok(Joined::new(hierarchy.join_listed(&query, &options, inputs)?, exclusive))
+    })
+}
+
+fn refuse(cause: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Invalid, format!("bad hierarchy: {cause}"))
+}

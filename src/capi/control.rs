@@ -1,0 +1,138 @@
+//! Cancelling, reclaiming and figures.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+
+use serde_json::Value;
+
+use super::boundary::{free, given, produce, text};
+use super::build::kw_build;
+use super::probe::kw_probe;
+use super::status::{call, kw_status, owned_text};
+use super::streams::kw_table;
+use crate::{Control, Error, ErrorKind, Explainer, Joined, Result, names};
+
+/// Cancels, reclaims and reports. Any threads may use it at once, also after its join has ended.
+/// It keeps no table or thread alive.
+pub struct kw_control {
+    control: Control,
+    /// Only for a join of streams.
+    explainer: Option<Explainer>,
+}
+
+impl kw_control {
+    pub(super) fn of_streams(joined: &Joined) -> Box<Self> {
+        Box::new(Self { control: joined.control(), explainer: Some(joined.explainer()) })
+    }
+
+    fn of_operator(control: Control) -> Box<Self> {
+        Box::new(Self { control, explainer: None })
+    }
+}
+
+fn stats(control: Option<&kw_control>) -> Result<Value> {
+    let kw_control { control, explainer } = given(control, "control")?;
+    let stats = explainer.as_ref().map_or_else(|| control.stats(), Explainer::stats);
+    serde_json::to_value(stats).map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))
+}
+
+/// The control of a build, and of the one join that `kw_build_new` planned.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_build_control(
+    build: Option<&kw_build>,
+    out: Option<&mut MaybeUninit<Box<kw_control>>>,
+) -> kw_status {
+    produce(out, || Ok(kw_control::of_operator(given(build, "build")?.build.control())))
+}
+
+/// The control of the build that made `table`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_table_control(
+    table: Option<&kw_table>,
+    out: Option<&mut MaybeUninit<Box<kw_control>>>,
+) -> kw_status {
+    produce(out, || Ok(kw_control::of_operator(given(table, "table")?.table.control())))
+}
+
+/// The control of one probe.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_probe_control(
+    probe: Option<&kw_probe>,
+    out: Option<&mut MaybeUninit<Box<kw_control>>>,
+) -> kw_status {
+    produce(out, || Ok(kw_control::of_operator(given(probe, "probe")?.probe.control())))
+}
+
+/// Ends the join and wakes its blocked tasks. Its calls then give `KW_CANCELLED`, and its stream `ECANCELED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_control_cancel(control: Option<&kw_control>) -> kw_status {
+    call(|| given(control, "control").map(|control| control.control.cancel()))
+}
+
+/// Makes the join spill, on the calling thread, until about `bytes` are free. Writes how many were
+/// freed so far. Do not call it from one of the join's own callbacks.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_control_reclaim(
+    control: Option<&kw_control>,
+    bytes: usize,
+    out: Option<&mut MaybeUninit<usize>>,
+) -> kw_status {
+    produce(out, || given(control, "control")?.control.reclaim(bytes))
+}
+
+/// The phase, every figure so far and the settings really used, as a JSON object. Free it with `kw_text_free`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_control_stats(
+    control: Option<&kw_control>,
+    out: Option<&mut MaybeUninit<*mut c_char>>,
+) -> kw_status {
+    produce(out, || Ok(owned_text(&stats(control)?.to_string())))
+}
+
+/// One whole number of `kw_control_stats`, such as "left_rows", "output_rows" or "spilled_bytes".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kw_control_count(
+    control: Option<&kw_control>,
+    name: *const c_char,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> kw_status {
+    produce(out, || {
+        // SAFETY: the header's rules for text.
+        let (stats, name) = (stats(control)?, unsafe { text(name, "name") }?);
+        let Some(figure) = stats.get(name) else {
+            let known = stats.as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
+            return Err(Error::invalid(format!(
+                "there is no figure {name:?}{}",
+                names::suggest(name, known)
+            )));
+        };
+        figure
+            .as_u64()
+            .ok_or_else(|| Error::invalid(format!("the figure {name:?} is {figure}, not a whole number")))
+    })
+}
+
+/// The plan of a join of streams, as a text tree or as JSON. It runs nothing. With `analyze` it has the
+/// figures so far and advice, so read the stream first. Free it with `kw_text_free`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_control_explain(
+    control: Option<&kw_control>,
+    analyze: bool,
+    json: bool,
+    out: Option<&mut MaybeUninit<*mut c_char>>,
+) -> kw_status {
+    produce(out, || {
+        let explainer = given(control, "control")?.explainer.as_ref();
+        let explainer = explainer.ok_or_else(|| {
+            Error::state("the plan of a join that the host drives is the host's; see kw_control_stats")
+        })?;
+        let plan = if analyze { explainer.analyze() } else { explainer.explain() };
+        Ok(owned_text(&if json { plan.to_json() } else { plan.to_string() }))
+    })
+}
+
+/// Frees a control. The join goes on.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_control_free(control: Option<Box<kw_control>>) {
+    free(control);
+}

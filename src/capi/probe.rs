@@ -1,0 +1,183 @@
+//! The probe side of a join that the host drives from its own threads.
+
+use std::mem::MaybeUninit;
+
+use arrow_array::RecordBatch;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::boundary::{free, given, produce, schema, take};
+use super::build::{Intake, kw_step, row_number};
+use super::callbacks::kw_waker;
+use super::ffi::{ArrowArray, ArrowSchema, export_batch, export_schema};
+use super::options::kw_options;
+use super::status::{call, kw_status};
+use super::streams::kw_table;
+use crate::operator::{Lane, Lanes, Probe, Step};
+use crate::{Error, Result};
+
+/// One pass over a table. It starts no thread. Any threads may use it at once.
+pub struct kw_probe {
+    pub(super) probe: Probe,
+    intake: Intake,
+}
+
+/// One input and output of a probe. It may change threads, but is used by one at a time;
+/// a call that overlaps another gets `KW_STATE`.
+pub struct kw_lane {
+    lane: Mutex<Lane>,
+    intake: Intake,
+}
+
+impl kw_probe {
+    fn wrap(&self, lane: Lane) -> Box<kw_lane> {
+        Box::new(kw_lane { lane: Mutex::new(lane), intake: self.intake.clone() })
+    }
+}
+
+impl kw_lane {
+    fn enter(&self) -> Result<MutexGuard<'_, Lane>> {
+        self.lane.try_lock().ok_or_else(|| Error::state("another call is using this lane"))
+    }
+
+    fn push(&self, batch: RecordBatch, first_row: i64) -> Result<()> {
+        match row_number(first_row)? {
+            Some(first_row) => self.enter()?.push_at(batch, first_row),
+            None => self.enter()?.push(batch),
+        }
+    }
+}
+
+fn declared(lanes: usize, pooled: bool) -> Lanes {
+    if pooled { Lanes::Pooled(lanes) } else { Lanes::Separate(lanes) }
+}
+
+/// Starts the one join that `kw_build_new` planned, to be fed by exactly `lanes` lanes.
+///
+/// A probe row leaves by the lane that it came in, also after a spill, and "ordered" holds for each
+/// lane. With `pooled`, spilled rows leave by any lane, so that each spilled partition is read back only once.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_probe_new(
+    table: Option<&kw_table>,
+    lanes: usize,
+    pooled: bool,
+    out: Option<&mut MaybeUninit<Box<kw_probe>>>,
+) -> kw_status {
+    produce(out, || {
+        let kw_table { table, planned_probe } = given(table, "table")?;
+        let intake =
+            planned_probe.clone().ok_or_else(|| Error::state("a reusable table needs kw_probe_new_with"))?;
+        Ok(Box::new(kw_probe { probe: table.probe(declared(lanes, pooled))?, intake }))
+    })
+}
+
+/// As `kw_probe_new`, for a whole join of `left` with a reusable table. Keys default to the table's names.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_probe_new_with(
+    table: Option<&kw_table>,
+    left: Option<&ArrowSchema>,
+    options: Option<&kw_options>,
+    lanes: usize,
+    pooled: bool,
+    out: Option<&mut MaybeUninit<Box<kw_probe>>>,
+) -> kw_status {
+    produce(out, || {
+        let options = kw_options::or_default(options);
+        let intake = Intake { schema: schema(left, "left")?, checks: options.checks };
+        let probe = given(table, "table")?.table.probe_with(
+            &intake.schema,
+            &options.engine,
+            declared(lanes, pooled),
+        )?;
+        Ok(Box::new(kw_probe { probe, intake }))
+    })
+}
+
+/// The output columns. Release the schema.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_probe_schema(
+    probe: Option<&kw_probe>,
+    out: Option<&mut MaybeUninit<ArrowSchema>>,
+) -> kw_status {
+    produce(out, || export_schema(&given(probe, "probe")?.probe.schema()))
+}
+
+/// Frees the handle. Its lanes go on.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_probe_free(probe: Option<Box<kw_probe>>) {
+    free(probe);
+}
+
+/// The next of the declared lanes. They may run at once or one after another, and never say `KW_BLOCKED`.
+/// The last one to end also gives the rows that wait for the end of the probe, such as unmatched build rows.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_new(
+    probe: Option<&kw_probe>,
+    out: Option<&mut MaybeUninit<Box<kw_lane>>>,
+) -> kw_status {
+    produce(out, || given(probe, "probe").and_then(|probe| Ok(probe.wrap(probe.probe.lane()?))))
+}
+
+/// An optional lane without input, which shares the work that follows the last lane's end.
+/// It says `KW_BLOCKED` until then. Once made, pull it until it says `KW_FINISHED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_new_helper(
+    probe: Option<&kw_probe>,
+    out: Option<&mut MaybeUninit<Box<kw_lane>>>,
+) -> kw_status {
+    produce(out, || given(probe, "probe").map(|probe| probe.wrap(probe.probe.helper())))
+}
+
+/// Takes `batch`, when the lane is new or has said `KW_NEEDS_INPUT`. Output may point into it, so it is
+/// released once the lane and that output are done with it. `first_row` is as for `kw_build_push`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kw_lane_push(
+    lane: Option<&kw_lane>,
+    batch: *mut ArrowArray,
+    first_row: i64,
+) -> kw_status {
+    // SAFETY: the header's rules for Arrow inputs.
+    let batch = unsafe { take(batch) };
+    call(|| given(lane, "lane").and_then(|lane| lane.push(lane.intake.take(batch)?, first_row)))
+}
+
+/// As `kw_lane_push`, but copies the rows. The host keeps `batch`, and may reuse its buffers at once.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_push_borrowed(
+    lane: Option<&kw_lane>,
+    batch: Option<&ArrowArray>,
+    first_row: i64,
+) -> kw_status {
+    call(|| given(lane, "lane").and_then(|lane| lane.push(lane.intake.copy(batch)?, first_row)))
+}
+
+/// Says that no more input will come. Pull until `KW_FINISHED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_finish(lane: Option<&kw_lane>) -> kw_status {
+    call(|| given(lane, "lane")?.enter().map(|mut lane| lane.finish()))
+}
+
+/// Does a bounded amount of work, and writes what to do next to `out`. Only with `KW_HAS_OUTPUT` it
+/// writes `batch`, which the host must release, and which outlives the join. `waker` may be NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_pull(
+    lane: Option<&kw_lane>,
+    waker: Option<&kw_waker>,
+    batch: Option<&mut MaybeUninit<ArrowArray>>,
+    out: Option<&mut MaybeUninit<kw_step>>,
+) -> kw_status {
+    produce(out, || {
+        let batch = given(batch, "batch")?;
+        let step = given(lane, "lane")?.enter()?.pull(kw_waker::or_none(waker))?;
+        let answer = kw_step::from(&step);
+        if let Step::Output(rows) = step {
+            batch.write(export_batch(rows));
+        }
+        Ok(answer)
+    })
+}
+
+/// Frees a lane, at any stage. Rows that it had not given out are lost.
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_lane_free(lane: Option<Box<kw_lane>>) {
+    free(lane);
+}
