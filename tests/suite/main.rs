@@ -2,5 +2,8 @@
 
 mod hierarchy;
 mod hierarchy_oracle;
+mod model;
 mod plans;
+mod random;
 mod runtime_filter;
+mod support;
