@@ -54,7 +54,7 @@ fn draw_scaling(area: &Area, trials: &[Trial]) -> Result<()> {
         .build_cartesian_2d(0..most + 1, 0.0..top * 1.1)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(FONT)
         .x_desc("threads")
         .y_desc("speed-up")
@@ -101,7 +101,7 @@ fn draw_phases(area: &Area, trials: &[&Trial]) -> Result<()> {
         _ => String::new(),
     };
     let mut axes = chart.configure_mesh();
-    axes.disable_y_mesh().max_light_lines(0).label_style(FONT).x_desc("milliseconds");
+    axes.disable_y_mesh().light_line_style(TRANSPARENT).label_style(FONT).x_desc("milliseconds");
     axes.y_labels(trials.len() + 1).y_label_formatter(&name).draw()?;
     for (phase, (name, colour)) in PHASES.into_iter().enumerate() {
         let bars = trials.iter().rev().enumerate().map(|(row, trial)| {
