@@ -21,11 +21,12 @@ static void push_all(kw_build *build, const int_table *table) {
   }
 }
 
-/* Frees `build`. */
+/* Seals and frees `build`. */
 static kw_table *finish_build(kw_build *build) {
   kw_step step;
   kw_table *table;
   OK(kw_build_seal(build));
+  FAILS(KW_STATE, "sealed", kw_build_seal(build));
   do OK(kw_build_work(build, NULL, &step));
   while (step == KW_WORKING);
   CHECK(step == KW_FINISHED);
@@ -243,10 +244,12 @@ static void calls_in_the_wrong_state_are_refused(void) {
   batch.children[1]->length = 2;
   FAILS(KW_INPUT, "column \"b\"", kw_build_push(build, &batch, KW_NEXT_ROW));
   push_all(build, &RIGHT);
+  table = finish_build(build);
+  build = new_build(&LEFT, &RIGHT, options);
   OK(kw_build_seal(build));
   int_table_batch(&RIGHT, 0, 3, &batch);
-  FAILS(KW_STATE, "", kw_build_push(build, &batch, KW_NEXT_ROW));
-  table = finish_build(build);
+  FAILS(KW_STATE, "sealed", kw_build_push(build, &batch, KW_NEXT_ROW));
+  kw_build_free(build);
 
   kw_probe *probe, *second_probe;
   kw_lane *lane, *second_lane;

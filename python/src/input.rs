@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::output::{Joined, STREAM, Unread};
-use crate::{error, interpreter};
+use crate::{error, exit, interpreter};
 
 /// An input whose schema is known, and of which no row has been read.
 pub enum Source {
@@ -26,7 +26,7 @@ impl Source {
         }
         let (first, more, rows, exclusive): (Bound<'_, PyAny>, _, Option<u64>, bool) =
             given.extract().map_err(|cause| failure(given.py(), name, cause))?;
-        let first = if exclusive { interpreter::call(&first) } else { Ok(first) };
+        let first = if exclusive { exit::call(&first) } else { Ok(first) };
         let first = first.map_err(|cause| failure(given.py(), name, cause))?;
         let (stream, parking) = (take_stream(&first, name)?, Parking::default());
         let first = ImportedStream::new(stream, name, checks, parking.clone())?;
@@ -95,7 +95,7 @@ struct Streams {
 impl Streams {
     fn read(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = interpreter::until_exit(|| self.current.as_mut().and_then(Iterator::next)) {
+            if let Some(batch) = exit::until_exit(|| self.current.as_mut().and_then(Iterator::next)) {
                 return self.with_own_schema(batch?).map(Some);
             }
             self.current = None;
@@ -109,7 +109,7 @@ impl Streams {
     fn open_next(&self) -> Result<Option<ImportedStream>> {
         let Some(more) = &self.more else { return Ok(None) };
         interpreter::attached(|py| {
-            let capsule = interpreter::call(more.bind(py)).map_err(|cause| failure(py, &self.name, cause))?;
+            let capsule = exit::call(more.bind(py)).map_err(|cause| failure(py, &self.name, cause))?;
             if capsule.is_none() {
                 return Ok(None);
             }

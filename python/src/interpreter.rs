@@ -1,4 +1,4 @@
-//! Living beside the interpreter: its lock, its signals and its exit.
+//! Living beside the interpreter: its lock and its signals.
 
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use keyweld::{ErrorKind, Result};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::error;
+use crate::{error, exit};
 
 /// A check takes the GIL, which can mean a wait of 5 ms for a busy Python thread.
 const SIGNAL_CHECK_PERIOD: Duration = Duration::from_millis(50);
@@ -22,7 +22,7 @@ pub fn note_main_thread(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-fn on_main_thread() -> bool {
+pub fn on_main_thread() -> bool {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() as usize == MAIN_THREAD.load(Relaxed) }
 }
@@ -54,10 +54,11 @@ pub fn detached<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     }
 }
 
-/// A hook for an input, which lets Ctrl-C end the join.
+/// A hook for an input, which lets Ctrl-C and Python's exit stop the join.
 pub fn signal_hook() -> impl FnMut() -> Result<()> + Send {
     let mut checked = Instant::now();
     move || {
+        exit::stand_aside();
         if checked.elapsed() < SIGNAL_CHECK_PERIOD || !on_main_thread() {
             return Ok(());
         }
@@ -81,35 +82,4 @@ pub fn pass_on_interrupt() {
             unsafe { ffi::Py_AddPendingCall(Some(raise), Box::into_raw(Box::new(cause)).cast()) };
         }
     });
-}
-
-/// Runs `work`, which calls Python code.
-///
-/// Before 3.14, an exiting Python ends daemon threads by unwinding them, and unwinding through Rust
-/// aborts the process. Such a thread sleeps here instead, as it does in later versions.
-pub fn until_exit<T>(work: impl FnOnce() -> T) -> T {
-    struct Sleeper;
-    impl Drop for Sleeper {
-        fn drop(&mut self) {
-            while !std::thread::panicking() {
-                std::thread::park();
-            }
-        }
-    }
-    let sleeper = Sleeper;
-    let result = work();
-    std::mem::forget(sleeper);
-    result
-}
-
-/// Calls a user's `function`, which may be running when Python exits.
-pub fn call<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    type Plain = unsafe extern "C" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
-    type MayUnwind = unsafe extern "C-unwind" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
-    // SAFETY: the two ABIs differ only in allowing an unwind; `black_box` hides PyO3's promise that
-    // there is none. The GIL is held, and the call returns a new reference or sets an exception.
-    unsafe {
-        let call = std::hint::black_box(std::mem::transmute::<Plain, MayUnwind>(ffi::PyObject_CallNoArgs));
-        Bound::from_owned_ptr_or_err(function.py(), until_exit(|| call(function.as_ptr())))
-    }
 }

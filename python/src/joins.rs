@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use crate::error::{from_python, to_python};
 use crate::input::Source;
 use crate::output::{Joined, stats_dict};
-use crate::{interpreter, options};
+use crate::{exit, interpreter, options};
 
 /// Runs `work`, and raises its error.
 pub fn raising<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
@@ -41,7 +41,7 @@ pub fn build(py: Python<'_>, options: &str, right: &Bound<'_, PyAny>) -> PyResul
             if right.is_result() {
                 keyweld::build(right.stand_in(), &options)?;
             }
-            keyweld::build(right.into_input()?, &options).map(Table)
+            exit::reading(|| keyweld::build(right.into_input()?, &options)).map(Table)
         })
     })
 }
@@ -85,10 +85,12 @@ impl TableCache {
 
     fn get(&self, py: Python<'_>, values: Vec<(String, String)>, right: Py<PyAny>) -> PyResult<Table> {
         let open = |py: Python<'_>| {
-            let given = interpreter::call(right.bind(py))
-                .map_err(|cause| from_python(py, "the right input", cause))?;
+            let given =
+                exit::call(right.bind(py)).map_err(|cause| from_python(py, "the right input", cause))?;
             Source::new(&given, "right", self.checks)?.into_input()
         };
-        raising(|| py.detach(|| self.cache.get(&values, || interpreter::attached(open))).map(Table))
+        raising(|| {
+            py.detach(|| exit::reading(|| self.cache.get(&values, || interpreter::attached(open)))).map(Table)
+        })
     }
 }

@@ -2,6 +2,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod error;
+mod exit;
 mod hierarchy;
 mod input;
 mod interpreter;
@@ -14,6 +15,10 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     interpreter::note_main_thread(module.py())?;
+    module
+        .py()
+        .import("atexit")?
+        .call_method1("register", (wrap_pyfunction!(exit::hold_readers, module)?,))?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", error::class(module.py())?)?;
     module.add_class::<output::Batch>()?;

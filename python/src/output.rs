@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::error::to_python;
-use crate::interpreter;
+use crate::{exit, interpreter};
 
 pub const STREAM: &CStr = c"arrow_array_stream";
 
@@ -47,7 +47,7 @@ impl Reader {
             None => self.joined.insert(self.unread.take()?),
         };
         // An interrupt that came as the join was ending did not stop it.
-        joined.next_batch().inspect(|_| interpreter::pass_on_interrupt())
+        exit::reading(|| joined.next_batch()).inspect(|_| interpreter::pass_on_interrupt())
     }
 }
 

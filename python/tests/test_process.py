@@ -127,3 +127,18 @@ def test_dropping_a_reader_closes_the_generator():
     reader.read_next_batch()
     reader.close()
     assert closed
+
+
+def test_exit_while_a_generator_is_stuck():
+    script = """
+        def stuck():
+            yield keys
+            yield from endless(1.5)
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(1)
+        threading.Thread(target=keyweld.build, args=(stuck(), "k"), daemon=True).start()
+        time.sleep(0.1)
+        np.slow_exit = SlowExit()
+    """
+    assert run(script) == ""

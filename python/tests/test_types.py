@@ -24,23 +24,26 @@ def numbered(table, name):
 
 
 def values(column):
-    """Python values. Some times and intervals have none, and are read as integers."""
+    """Python values, or a stand-in for the types that have none."""
     kind = column.type
     if pa.types.is_temporal(kind) and kind.bit_width <= 64:
-        column = pa.chunked_array(
-            [chunk.view(f"int{kind.bit_width}") for chunk in column.chunks], f"int{kind.bit_width}"
-        )
+        return [value for chunk in column.chunks for value in chunk.view(f"int{kind.bit_width}").to_pylist()]
+    if pa.types.is_struct(kind):
+        fields = zip(*map(values, column.flatten()), strict=True)
+        return [
+            row if valid else None for row, valid in zip(fields, column.is_valid().to_pylist(), strict=True)
+        ]
     return column.to_pylist()
 
 
 def columns(table):
-    """pyarrow cannot make Python objects of two interval types, but its cast-free view reaches them through C."""
     for index, field in enumerate(table.schema):
         if str(field.type) in ("month_interval", "day_time_interval"):
-            yield (
-                field,
-                [table.select([index]).slice(row, 1).to_string(preview_cols=1) for row in range(len(table))],
-            )
+            # pyarrow has no array class for these, but can print them.
+            texts = [
+                table.select([index]).slice(row, 1).to_string(preview_cols=1) for row in range(len(table))
+            ]
+            yield field, [None if "null" in text.partition("----")[2] else text for text in texts]
         else:
             yield field, values(table.column(index))
 
@@ -55,14 +58,14 @@ def test_payloads(path, side, build, way):
     picks = pa.table({"k": [*range(count + 1), *range(0, count, 2)]})
     inputs = (numbered(table, "k"), picks) if side == "left" else (picks, numbered(table, "k"))
     result = pa.table(keyweld.join(*inputs, on="k", how="full", build=build, batch_rows=5, **way))
-    result.validate(full=False)
+    result.validate()
     found = result["k"].to_pylist()
     assert sorted(found) == sorted(picks["k"].to_pylist())
     for (before, old), (after, new) in zip(columns(table), columns(result.drop_columns("k")), strict=True):
         assert after.metadata == before.metadata
         assert after.type == before.type or pa.types.is_union(before.type)
         for row, value in zip(found, new, strict=True):
-            assert value == old[row] if row < count else value is None or "null" in value
+            assert value == (old[row] if row < count else None)
 
 
 def can_be_key(kind):

@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, Int64Array, LargeBinaryArray, RecordBatch};
 use super::boundary::{bytes, free, items, produce};
 use super::options::kw_options;
 use super::status::kw_status;
-use crate::{Error, JoinKind, Options, Result};
+use crate::{Error, JoinKind, Options, Result, Side};
 
 /// Stands for the missing side of a pair.
 pub const KW_NO_ROW: i64 = -1;
@@ -34,13 +34,16 @@ fn join(left: ArrayRef, right: ArrayRef, options: Option<&kw_options>) -> Result
         JoinKind::Cross => Vec::new(),
         _ => vec!["key".into()],
     };
-    let options = Options { on, select: Some(Vec::new()), row_numbers: true, ..given.engine.clone() };
+    let names = Side::BOTH.map(|side| format!("{side}_row"));
+    let shown = Side::BOTH.iter().zip(&names).filter(|(side, _)| given.engine.how.policy().shows(**side));
+    let select = Some(shown.map(|(_, name)| name.clone()).collect());
+    let options = Options { on, select, row_numbers: true, ..given.engine.clone() };
     let input =
         |keys| RecordBatch::try_from_iter([("key", keys)]).map(|batch| given.interruptible(batch.into()));
     let mut joined = crate::join(input(left)?, input(right)?, &options)?;
     let mut sides = [Vec::new(), Vec::new()];
     while let Some(batch) = joined.next_batch()? {
-        for (rows, name) in sides.iter_mut().zip(["left_row", "right_row"]) {
+        for (rows, name) in sides.iter_mut().zip(&names) {
             let no_room =
                 |_| Error::new(crate::ErrorKind::Memory, "the pairs do not fit in memory; use kw_join");
             rows.try_reserve(batch.num_rows()).map_err(no_room)?;

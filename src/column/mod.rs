@@ -3,7 +3,6 @@
 //! Nothing here panics on valid arrays, and every result has exactly the type of its input.
 //! Flat types go to arrow-select's kernels. Nested ones go to [`gather`], since those kernels panic
 //! or go wrong on overflow, and on NULL indices into unions and run-end arrays.
-#![allow(unused)]
 
 mod dictionary;
 mod gather;

@@ -9,15 +9,14 @@ use arrow_ord::ord::make_comparator;
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::Table;
 use super::table::Purpose;
+use super::{Context, Table};
 use crate::column::{self, TooLarge};
 use crate::error::contain;
 use crate::key::{KeyTypes, Keys, hash_rows};
 use crate::memory::{Block, Reservation};
 use crate::simd::Level;
 use crate::spec::{Logic, Policy};
-use crate::spill::Space;
 use crate::value::{self, Conformed};
 use crate::{Error, JoinKind, Result, Side};
 
@@ -100,7 +99,7 @@ impl Table {
 
     fn collect_filter(&self, probe_side: Side) -> Result<RuntimeFilter> {
         let (types, request) = (self.key_types(), &self.0.request);
-        let mut bloom = Bloom::new(&self.0.context.space, self.0.facts.rows, self.control().stats().seed)?;
+        let mut bloom = Bloom::new(&self.0.context, self.0.facts.rows)?;
         let mut list = KeyList::new(types)?;
         let mut ranges: Vec<ArrayRef> = types.types.iter().map(new_empty_array).collect();
         self.scan_keys(&mut |columns, rows| {
@@ -128,13 +127,16 @@ struct Bloom {
 }
 
 impl Bloom {
-    /// It takes at most half of the memory that is free, which the probe will need too.
-    fn new(space: &Space, rows: u64, seed: u64) -> Result<Self> {
+    /// It takes the working memory meant for the driver's output queue, which a host does without, and
+    /// at most half of the memory that is free. A table that has spilled may have left none.
+    fn new(context: &Context, rows: u64) -> Result<Self> {
         const WORD: usize = size_of::<u64>();
-        let wish = ((rows as usize / ROWS_PER_WORD + 1) * WORD).min(space.budget.room() / 2).max(WORD);
-        let reservation = space.budget.reserve_up_to(wish, WORD);
-        let words = Block::zeroed(&space.budget, (reservation.bytes() / WORD).max(1) * WORD)?;
-        Ok(Self { words, level: space.level, seed, _reservation: reservation })
+        let (space, wish) = (&context.space, (rows as usize / ROWS_PER_WORD + 1) * WORD);
+        let spare = wish.min(2 * context.threads * space.morsel.bytes);
+        let more = (wish - spare).min(space.budget.room() / 2);
+        let reservation = space.budget.reserve_up_to(more, more.min(WORD));
+        let words = Block::zeroed(&space.budget, (spare + reservation.bytes()) / WORD * WORD)?;
+        Ok(Self { words, level: space.level, seed: context.resources.seed, _reservation: reservation })
     }
 
     /// A hash's word, and its bits there.
