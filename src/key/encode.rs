@@ -8,12 +8,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::columns::{KeyColumn, KeyTypes, Keys, Values};
 use super::layout::{Bits, KeyLayout};
 use super::profile::{KeyProfile, load_limb};
-use crate::raw::{FarText, PickedMut, Text, expand_bits, pack_short, read};
+use crate::raw::{FarText, Picked, PickedMut, Text, expand_bits, pack_short, read};
 use crate::simd::{Flags, Level, STAGE, vectorized, with_const};
 
+/// One line longer than a stage, so that a row's words do not all fall into one cache set.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Words([u64; STAGE]);
+struct Words([u64; STAGE + 8]);
 
 /// Room for the keys of one stage.
 pub(crate) struct KeyScratch {
@@ -27,7 +28,7 @@ pub(crate) struct KeyScratch {
 
 impl Default for KeyScratch {
     fn default() -> Self {
-        let limbs = Box::new(Words([0; STAGE]));
+        let limbs = Box::new(Words([0; _]));
         Self { words: Vec::new(), limbs, present: [0; STAGE], usable: [0; STAGE], long: Bump::new() }
     }
 }
@@ -59,7 +60,7 @@ impl KeyLayout {
         let KeyScratch { words, limbs, present, usable, long } = scratch;
         let (usable, present) = (&mut usable[..rows.len()], &mut present[..rows.len()]);
         if words.len() < self.words {
-            words.resize(self.words, Words([0; STAGE]));
+            words.resize(self.words, Words([0; _]));
         }
         match &keys.usable {
             Some(bits) => expand_bits(bits.inner(), rows.start, usable),
@@ -225,6 +226,22 @@ impl Encoded<'_> {
             .zip(stored)
             .map(|(words, stored)| words.0[at % STAGE] ^ u64::from_ne_bytes(*stored));
         differences.fold(0, |all, difference| all | difference) == 0
+    }
+
+    /// Sets `equal[at]` to [`words_equal`](Self::words_equal) for each of `listed` and its row.
+    #[inline(never)]
+    pub fn compare_words(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
+        let pairs = listed.iter().map(|&at| at as usize % STAGE).zip(rows.iter_ahead(ahead));
+        match self.words.len() {
+            0 | 9.. => pairs.for_each(|(at, row)| equal[at] = self.words_equal(at, row).into()),
+            // With a constant count the compare is unrolled, and has no branch.
+            few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
+                let few = Self { words: &self.words[..WORDS], ..*self };
+                for (at, row) in pairs {
+                    equal[at] = few.words_equal(at, row).into();
+                }
+            }),
+        }
     }
 
     pub fn has_long_texts(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, make_array};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
+use bytemuck::Pod;
 
 use super::Delivery;
 use crate::Result;
@@ -61,7 +62,19 @@ impl FieldBuilder {
         field.valid_bit.into_iter().for_each(|bit| append_bit(&mut self.valid, bit));
         match field.form {
             Form::Flag { bit } => append_bit(&mut self.flags, bit),
-            Form::Fixed { offset, width } | Form::Codes { offset, width, .. } => {
+            Form::Fixed { offset, width, stored } if stored < width => {
+                let out = self.values.extend(recycler, len * width, expected_rows * width)?;
+                let inline = rows.span().filter(|span| is_dense && span.len() == 8 * len);
+                match (stored, width, inline) {
+                    (4, 8, Some(span)) => {
+                        vectorized!(delivery.level, _ => widen::<i32, i64>(span.chunks_exact(8), offset, out))
+                    }
+                    (4, 8, _) => widen::<i32, i64>(rows.iter(), offset, out),
+                    (4, ..) => widen::<i32, i128>(rows.iter(), offset, out),
+                    _ => widen::<i64, i128>(rows.iter(), offset, out),
+                }
+            }
+            Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. } => {
                 let out = self.values.extend(recycler, len * width, expected_rows * width)?;
                 match rows.span().filter(|span| is_dense && span.len() == out.len()) {
                     Some(span) => out.copy_from_slice(span),
@@ -144,6 +157,17 @@ impl FieldBuilder {
 fn gather<const WIDTH: usize>(rows: Picked, offset: usize, out: &mut [u8]) {
     for (out, row) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(rows.iter()) {
         *out = read(row, offset);
+    }
+}
+
+#[inline(always)]
+fn widen<'a, Stored: Pod, Value: Pod + From<Stored>>(
+    rows: impl Iterator<Item = &'a [u8]>,
+    offset: usize,
+    out: &mut [u8],
+) {
+    for (out, row) in bytemuck::cast_slice_mut::<_, Value>(out).iter_mut().zip(rows) {
+        *out = read::<Stored>(row, offset).into();
     }
 }
 

@@ -45,13 +45,20 @@ impl Marks {
         ordinal < self.rows() && self.flags[ordinal].load(Relaxed) != 0
     }
 
-    /// An ordinal past the rows stands for padding.
-    #[inline(always)]
     pub(super) fn set(&self, ordinal: usize) {
-        let flag = &self.flags[ordinal.min(self.rows())];
-        // A store to a line that other cores read takes it from them, so a set flag is left alone.
-        let spare = AtomicU8::new(0);
-        std::hint::select_unpredictable(flag.load(Relaxed) == 0, flag, &spare).store(1, Relaxed);
+        self.flags[ordinal].store(1, Relaxed);
+    }
+
+    /// Sets many marks. An ordinal past the rows stands for padding. `ordinals` is overwritten.
+    pub(super) fn set_all(&self, ordinals: &mut [u32]) {
+        let (flags, padding, mut clear) = (&*self.flags, self.rows() as u32, 0);
+        // A store takes its line from every other core, so marks that are set already are left alone.
+        for at in 0..ordinals.len() {
+            let ordinal = ordinals[at].min(padding);
+            ordinals[clear] = ordinal;
+            clear += usize::from(flags[ordinal as usize].load(Relaxed) == 0);
+        }
+        ordinals[..clear].iter().for_each(|&ordinal| flags[ordinal as usize].store(1, Relaxed));
     }
 
     /// Sets a mark, and says whether it was set before.

@@ -138,7 +138,7 @@ impl Pass {
         }
         if table.store != Store::Runs {
             vectorized!(level, simd => pairs.of_unique(simd, lookup, len, table.store, padding));
-            if table.has_cold_rows() && table.key_layout.is_exact() && table.layout.bytes > 8 {
+            if table.has_cold_rows() && table.key_layout.is_exact() {
                 let rows = table.rows(lookup);
                 pairs.far[..pairs.len].iter().for_each(|&row| rows.prefetch(row as usize));
             }
@@ -190,20 +190,20 @@ impl Pass {
         if let Some(most) = self.most_matches {
             self.limit_matches(most, scratch)?;
         }
-        let Scratch { pairs, matched, lookup, hits, .. } = &mut *scratch;
+        let Scratch { pairs, spare, matched, lookup, hits, .. } = &mut *scratch;
         let Matching { table, recipe, near, marks, .. } = &*self.matching;
         if self.tested.is_some() && recipe.policy.tracks(*near) {
             pairs.near[..pairs.len].iter().for_each(|&near| matched[near as usize % STAGE] = 1);
         }
         if let (Some(marks), Some(offset)) = (marks, table.layout.ordinal) {
             let (far, padding) = (&pairs.far[..pairs.len], table.padding_row());
-            for (row, &number) in table.rows(lookup).pick(far).iter().zip(far) {
-                marks.set(std::hint::select_unpredictable(
-                    number == padding,
-                    usize::MAX,
-                    read::<u32>(row, offset) as usize,
-                ));
+            let ordinals = &mut spare.far[..far.len()];
+            for ((ordinal, row), &number) in
+                ordinals.iter_mut().zip(table.rows(lookup).pick(far).iter()).zip(far)
+            {
+                *ordinal = read::<u32>(row, offset) | u32::from(number == padding).wrapping_neg();
             }
+            marks.set_all(ordinals);
             if self.search == Search::UntilFarMatches {
                 far.iter().for_each(|&row| marks.retire(row));
             }

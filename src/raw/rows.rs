@@ -36,10 +36,11 @@ impl<'a> RowStore<'a> {
     pub fn prefetch(&self, row: usize) {
         let start = self.bytes.as_ptr().wrapping_add(row * self.stride);
         prefetch(start.wrapping_add(self.skip));
-        if self.stride > 16 {
+        // Rows whose length divides a line never cross one.
+        if !matches!(self.stride, 0..=8 | 16 | 32 | 64) {
             prefetch(start.wrapping_add(self.stride - 1));
         }
-        if self.stride > 128 {
+        if self.stride > 72 {
             (64..self.stride - 1).step_by(64).take(6).for_each(|offset| prefetch(start.wrapping_add(offset)));
         }
     }
@@ -66,6 +67,22 @@ pub(crate) struct Picked<'a> {
 impl<'a> Picked<'a> {
     pub fn numbers(&self) -> &'a [u32] {
         self.rows
+    }
+
+    /// As `iter`, while it starts to load the row that is `ahead` further on.
+    #[inline(always)]
+    pub fn iter_ahead(&self, ahead: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
+        let (store, (first, later)) = (self.store, self.rows.split_at(ahead.min(self.rows.len())));
+        first.iter().for_each(|&row| store.prefetch(row as usize));
+        let mut later = if ahead == 0 { &[] } else { later }.iter();
+        self.iter().inspect(
+            #[inline(always)]
+            move |_| {
+                if let Some(&row) = later.next() {
+                    store.prefetch(row as usize);
+                }
+            },
+        )
     }
 
     /// The bytes from the start of the first row to the end of the last.

@@ -1,7 +1,7 @@
 //! Turns flags into bits, and bits into shorter lists, without branches.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, mask32x8, u8x64, u32x8};
+use fearless_simd::{Level, mask32x8, mask32x16, u8x64, u32x8, u32x16};
 
 use super::STAGE;
 
@@ -27,7 +27,16 @@ pub(crate) fn positions<S: Simd>(simd: S, flags: &[u8], out: &mut [u32]) -> usiz
     let mut len = 0;
     for (first, flags) in (0..STAGE as u32).step_by(64).zip(flags.chunks(64)) {
         let mut bits = pack_flags(simd, flags);
-        if has_compress(simd) {
+        if size_of::<S::u32s>() == 64 {
+            let mut indices = u32x16::from_fn(simd, |lane| lane as u32) + first;
+            for _ in 0..4 {
+                indices
+                    .compress(mask32x16::from_bitmask(simd, bits & 0xffff))
+                    .store_slice(&mut out[len..len + 16]);
+                len += (bits as u16).count_ones() as usize;
+                (bits, indices) = (bits >> 16, indices + 16);
+            }
+        } else if has_compress(simd) {
             let mut indices = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + first;
             for byte in bits.to_le_bytes() {
                 len += keep(simd, indices, byte, &mut out[len..]);

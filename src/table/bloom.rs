@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::bucket::{Buckets, Geometry};
 use crate::memory::{Atomics, Budget};
 
-const KEYS_PER_WORD: usize = 6;
+const KEYS_PER_WORD: usize = 8;
 
 pub(super) struct Bloom {
     budget: Arc<Budget>,

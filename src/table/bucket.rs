@@ -7,6 +7,7 @@ use fearless_simd::u64x4;
 use crate::memory::Block;
 
 const SLOTS: usize = 3;
+pub(super) const MISS: u8 = SLOTS as u8;
 const FULL: u64 = (1 << SLOTS) - 1;
 
 /// Three keys with a word each. A key is a hash, which stands for one-word keys exactly.
@@ -20,17 +21,19 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    /// The slots that hold `hash`, as a mask, and the word of the first of them or else the link.
+    /// The slot that holds `hash` and its word, or else [`MISS`] and the link.
+    ///
+    /// It need not look at the mask. Free slots hold zero, and only the first chain is ever searched
+    /// for that, whose free slots [`Chains::close`] fills.
     #[inline(always)]
     pub fn find<S: Simd>(&self, simd: S, hash: u64) -> (u8, u64) {
-        let hits = self.hits(simd, hash);
-        (hits as u8, self.words[(hits | 1 << SLOTS).trailing_zeros() as usize])
+        let slot = (self.equal(simd, hash) | 1 << SLOTS).trailing_zeros();
+        (slot as u8, self.words[slot as usize])
     }
 
     #[inline(always)]
-    fn hits<S: Simd>(&self, simd: S, hash: u64) -> u64 {
+    fn equal<S: Simd>(&self, simd: S, hash: u64) -> u64 {
         u64x4::load_array_ref(simd, &self.keys).simd_eq(u64x4::splat(simd, hash)).to_bitmask()
-            & self.keys[SLOTS]
     }
 
     /// Writes four words to `out` without a branch, and returns how many of them are keys.
@@ -45,7 +48,12 @@ impl Bucket {
     }
 
     fn len(&self) -> usize {
-        self.keys[SLOTS].trailing_ones() as usize
+        self.in_use().trailing_ones() as usize
+    }
+
+    #[inline(always)]
+    fn in_use(&self) -> u64 {
+        self.keys[SLOTS] & FULL
     }
 }
 
@@ -158,7 +166,8 @@ impl<'a> Chains<'a> {
         let mut chain = 1;
         loop {
             let bucket = &mut self.buckets[at];
-            let (hits, in_use) = (bucket.hits(simd, hash), bucket.keys[SLOTS]);
+            let in_use = bucket.in_use();
+            let hits = bucket.equal(simd, hash) & in_use;
             if hits != 0 {
                 return Ok((slot(at, hits), false));
             }
@@ -181,6 +190,19 @@ impl<'a> Chains<'a> {
             at = Link(*link).bucket() - self.first;
             chain += 1;
             self.longest_chain = self.longest_chain.max(chain);
+        }
+    }
+
+    /// Keeps a search for the hash zero from finding a free slot. A copy of the first key is never
+    /// found, as the lowest slot wins; nor is the greatest hash, whose home is the last bucket.
+    pub fn close(&mut self) {
+        if self.first == 0 {
+            let next =
+                |&at: &usize| Some(Link(self.buckets[at].words[SLOTS]).bucket()).filter(|&next| next != 0);
+            let last = std::iter::successors(Some(0), next).last().unwrap_or(0);
+            let bucket = &mut self.buckets[last];
+            let (len, first_key) = (bucket.len(), bucket.keys[0]);
+            bucket.keys[len..SLOTS].fill(if len == 0 { u64::MAX } else { first_key });
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bloom::{Bloom, Filter};
-use super::bucket::{Bucket, Buckets, Link};
+use super::bucket::{Bucket, Buckets, Link, MISS};
 use super::{CACHED_BYTES, HashTable, Index, Store};
 use crate::key::{Encoded, KeyScratch, Keys};
 use crate::simd::{Flags, SLACK, STAGE, Simd, count, positions, prefetch, vectorized};
@@ -47,6 +47,7 @@ pub(crate) struct LookupCounts {
 pub(crate) struct Lookup {
     /// For each row that was found, what [`Store`] says. The word after the stage stays zero.
     pub words: [u64; STAGE + 8],
+    /// Until the lookup ends, the slot that each row was found in.
     pub found: Flags,
     hashes: [u64; STAGE],
     /// The bucket that each row, or each listed row, visits next. Prefetching reads past the rows.
@@ -93,7 +94,7 @@ impl HashTable {
                         None => lookup.visit_homes(simd, buckets, keys.usable, self.prefetch),
                     };
                     lookup.follow_chains(simd, buckets.all(), pending);
-                    lookup.found.iter_mut().zip(keys.usable).for_each(|(found, usable)| *found = (*found).min(*usable));
+                    lookup.found.iter_mut().zip(keys.usable).for_each(|(found, usable)| *found = u8::from(*found != MISS) & usable);
                     if !self.key_layout.is_exact() {
                         self.confirm(simd, &keys, lookup);
                     }
@@ -121,28 +122,21 @@ impl HashTable {
     #[inline(always)]
     fn confirm<S: Simd>(&self, simd: S, keys: &Encoded, lookup: &mut Lookup) {
         debug_assert!(matches!(self.store, Store::Unique | Store::Runs));
-        let Lookup { words, found, list, .. } = lookup;
+        let Lookup { words, found, list, places, .. } = lookup;
         let hits = positions(simd, &found[..keys.usable.len()], list);
         let (hits, rows) = (&list[..hits], self.rows.store());
         if self.has_collisions {
             return self.narrow_runs(keys, hits, words, found);
         }
-        let first_row = |at: u32| Run(words[at as usize % STAGE]).first() as usize;
-        let ahead = if self.has_cold_rows() { self.prefetch.div_ceil(2) } else { 0 };
-        hits.iter().take(ahead).for_each(|&at| rows.prefetch(first_row(at)));
-        for (index, &at) in hits.iter().enumerate() {
-            if let Some(&later) = hits.get(index + ahead) {
-                rows.prefetch(first_row(later));
-            }
-            let row = rows.row(first_row(at));
-            found[at as usize % STAGE] = keys.words_equal(at as usize, row).into();
-            keys.prefetch_long_texts(row);
-        }
+        let first_rows = &mut places[..hits.len()];
+        first_rows.iter_mut().zip(hits).for_each(|(row, &at)| *row = Run(words[at as usize % STAGE]).first());
+        let rows = rows.pick(first_rows);
+        keys.compare_words(hits, rows, if self.has_cold_rows() { self.prefetch } else { 0 }, found);
         if keys.has_long_texts() {
-            for &at in hits {
+            rows.iter().for_each(|row| keys.prefetch_long_texts(row));
+            for (row, at) in rows.iter().zip(hits.iter().map(|&at| at as usize)) {
                 // SAFETY: building stored a key in each row that a bucket leads to, and the table keeps its batch.
-                found[at as usize] &=
-                    u8::from(unsafe { keys.long_texts_equal(at as usize, rows.row(first_row(at))) });
+                found[at] &= u8::from(unsafe { keys.long_texts_equal(at, row) });
             }
         }
     }
@@ -174,7 +168,7 @@ impl Lookup {
         assert!(geometry.bucket_count() <= all.len());
         // SAFETY: `home` is below the bucket count, which was just checked.
         let home = |place: u32| unsafe { all.get_unchecked(place as usize) };
-        if ahead > 0 && buckets.block.len() > CACHED_BYTES {
+        if ahead > 0 && buckets.block.len() > CACHED_BYTES / 8 {
             let start_loading = |place: u32| prefetch(all.as_ptr().wrapping_add(place as usize));
             let ahead = ahead.min(STAGE);
             places[..ahead].iter().copied().for_each(start_loading);
@@ -189,7 +183,7 @@ impl Lookup {
         }
         let mut linked = 0u16;
         for at in 0..len {
-            let missed = u8::from(found[at] == 0) & usable[at];
+            let missed = u8::from(found[at] == MISS) & usable[at];
             linked = linked.wrapping_add((missed & u8::from(words[at] != 0)).into());
             flags[at] = missed & u8::from(Link(words[at]).may_lead_to(hashes[at]));
         }
@@ -207,7 +201,7 @@ impl Lookup {
     fn pass_filter<S: Simd>(&mut self, simd: S, filter: Filter, buckets: &Buckets, usable: &[u8]) -> usize {
         let len = usable.len();
         filter.test(&self.hashes[..len], &mut self.flags, &mut self.places, &mut self.words);
-        self.found[..len].fill(0);
+        self.found[..len].fill(MISS);
         let pending = positions(simd, &self.flags[..len], &mut self.list);
         for (place, &at) in self.places.iter_mut().zip(&self.list[..pending]) {
             *place = buckets.geometry.home(self.hashes[at as usize % STAGE]);
@@ -219,7 +213,7 @@ impl Lookup {
     /// The listed rows visit their next buckets, and go round again until all chains have ended.
     #[inline(always)]
     fn follow_chains<S: Simd>(&mut self, simd: S, all: &[Bucket], mut pending: usize) {
-        const AHEAD: usize = 48;
+        const AHEAD: usize = 80;
         let Self { words, found, hashes, places, list, counts, .. } = self;
         let start_loading = |place: u32| prefetch(all.as_ptr().wrapping_add(place as usize));
         while pending > 0 {
@@ -228,11 +222,11 @@ impl Lookup {
             for index in 0..pending.min(STAGE) {
                 start_loading(places[(index + AHEAD).min(pending - 1)]);
                 let at = list[index] as usize % STAGE;
-                let (hits, word) = all[places[index] as usize].find(simd, hashes[at]);
-                (found[at], words[at]) = (hits, word);
+                let (slot, word) = all[places[index] as usize].find(simd, hashes[at]);
+                (found[at], words[at]) = (slot, word);
                 (list[still_pending % STAGE], places[still_pending % STAGE]) =
                     (at as u32, Link(word).bucket() as u32);
-                still_pending += usize::from((hits == 0) & Link(word).may_lead_to(hashes[at]));
+                still_pending += usize::from((slot == MISS) & Link(word).may_lead_to(hashes[at]));
             }
             pending = still_pending;
             counts.chain_steps += pending;

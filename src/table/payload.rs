@@ -9,7 +9,8 @@ use arrow_schema::{DataType, Schema};
 
 use crate::column;
 use crate::raw::{
-    FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, fixed_width, is_text, pack_short, write,
+    FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, fixed_width, is_text, pack_short, read,
+    write,
 };
 use crate::simd::with_const;
 
@@ -19,9 +20,12 @@ pub(crate) const LIGHT_ROW_BYTES: usize = 1024;
 /// How a column's values are stored.
 #[derive(Clone)]
 pub(crate) enum Form {
+    /// Only the low `stored` bytes, where the rest of every value repeats their sign.
+    /// A narrower row may fit in its bucket, or its table in the cache.
     Fixed {
         offset: usize,
         width: usize,
+        stored: usize,
     },
     /// The codes of a dictionary that all batches share.
     Codes {
@@ -54,6 +58,8 @@ pub(crate) struct Field {
 #[derive(Clone, Default)]
 pub(super) struct ValueProfile {
     has_nulls: bool,
+    /// The bytes that hold any value of a fixed-width type.
+    significant_bytes: usize,
     text: TextProfile,
     /// The weight of the heaviest value, for a type that is neither fixed nor text.
     heaviest: usize,
@@ -72,6 +78,9 @@ impl ValueProfile {
     #[inline(always)]
     pub fn of(array: &ArrayRef) -> Self {
         let mut profile = Self { has_nulls: array.null_count() > 0, ..Self::default() };
+        if let Some(fixed) = Fixed::of(array) {
+            profile.significant_bytes = significant_bytes(&fixed);
+        }
         if let Some(dictionary) = array.as_any_dictionary_opt() {
             profile.dictionary = Dictionary::Shared(dictionary.values().clone());
         }
@@ -87,6 +96,7 @@ impl ValueProfile {
 
     pub fn merge(&mut self, other: &Self) {
         self.has_nulls |= other.has_nulls;
+        self.significant_bytes = self.significant_bytes.max(other.significant_bytes);
         self.text.merge(other.text);
         self.heaviest = self.heaviest.max(other.heaviest);
         self.dictionary = match (&self.dictionary, &other.dictionary) {
@@ -98,6 +108,30 @@ impl ValueProfile {
             _ => Dictionary::Varies,
         };
     }
+}
+
+/// 4 or 8 if every value, as a signed number, fits in so many bytes; else the width.
+#[inline(always)]
+fn significant_bytes(fixed: &Fixed) -> usize {
+    if !matches!(fixed.width, 8 | 16) {
+        return fixed.width;
+    }
+    let (mut beyond_4, mut beyond_8) = (0, 0);
+    let beyond = |low: i64| low ^ i64::from(low as i32);
+    for some in fixed.bytes.chunks(4096) {
+        let words = some.as_chunks::<8>().0;
+        if fixed.width == 8 {
+            words.iter().for_each(|&low| beyond_4 |= beyond(i64::from_le_bytes(low)));
+        } else {
+            for [low, high] in words.as_chunks::<2>().0.iter().map(|halves| halves.map(i64::from_le_bytes)) {
+                (beyond_4, beyond_8) = (beyond_4 | beyond(low), beyond_8 | high ^ low >> 63);
+            }
+        }
+        if beyond_8 != 0 || (beyond_4 != 0 && fixed.width == 8) {
+            return fixed.width;
+        }
+    }
+    if beyond_4 == 0 { 4 } else { 8 }
 }
 
 /// The most bytes that a value takes in a row when memory is short, for types that rows always hold.
@@ -121,7 +155,7 @@ pub(crate) struct RowLayout {
     pub heaviest: usize,
     /// The offset of the byte with the first bit.
     pub bits: usize,
-    /// A multiple of 8.
+    /// A multiple of 4.
     pub bytes: usize,
 }
 
@@ -153,7 +187,10 @@ impl RowLayout {
             heaviest += most_field_bytes(data_type).unwrap_or(0) + profile.text.longest + profile.heaviest;
             let form = match (data_type, fixed_width(data_type), &profile.dictionary) {
                 _ if !columns.contains(&column) => None,
-                (_, Some(width), _) => Some(Form::Fixed { offset: claim(&mut end, width), width }),
+                (_, Some(width), _) => {
+                    let stored = profile.significant_bytes.clamp(width.min(4), width);
+                    Some(Form::Fixed { offset: claim(&mut end, stored), width, stored })
+                }
                 (DataType::Boolean, ..) => Some(Form::Flag { bit: claim(&mut bit_count, 1) }),
                 (DataType::Dictionary(code, _), _, Dictionary::Shared(values)) if !values.is_empty() => {
                     fixed_width(code).map(|width| Form::Codes {
@@ -189,7 +226,7 @@ impl RowLayout {
             weight,
             heaviest,
             bits: end,
-            bytes: (end + bit_count.div_ceil(8)).next_multiple_of(8),
+            bytes: (end + bit_count.div_ceil(8)).next_multiple_of(4),
         }
     }
 
@@ -245,8 +282,12 @@ impl RowWriter<'_> {
         };
         for (field, source) in self.layout.fields.iter().zip(&self.sources) {
             match (&field.form, source) {
+                (&Form::Fixed { offset, width, stored }, Source::Fixed(fixed)) if stored < width => {
+                    let values = fixed.bytes[range.start * width..].chunks_exact(width);
+                    with_const!(STORED = stored; 4 | 8 => rows.fill(offset, values.map(|value| read::<[u8; STORED]>(value, 0))));
+                }
                 (
-                    &(Form::Fixed { offset, width } | Form::Codes { offset, width, .. }),
+                    &(Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. }),
                     Source::Fixed(fixed),
                 ) => {
                     with_const!(WIDTH = width; 1 | 2 | 4 | 8 | 16 | 32 => {

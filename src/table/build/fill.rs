@@ -78,7 +78,7 @@ pub(super) fn first_try(input: Partitioned) -> Result<Next> {
         () => Store::Unique,
     };
     // At 1.5 keys a bucket, 7 buckets in 100 overflow. A table that stays in cache can afford fewer.
-    let homes = if keys << input.entries.partition_bits <= 8 * STAGE { keys } else { keys * 2 / 3 } + 1;
+    let homes = if keys << input.entries.partition_bits <= 64 * STAGE { keys } else { keys * 2 / 3 } + 2;
     let homes = if surveyed.request.constant_hash { 1 } else { homes };
     Fill::start(input, store, homes, homes / 8 + 4)
 }
@@ -178,9 +178,9 @@ impl Fill {
                 |_, hash, _| count(simd, chains, hash, 1, slots, &mut longest_run),
             )?;
             if self.store == Store::Runs {
-                let words = self.runs.stride / 8;
+                let words = self.runs.stride / 4;
                 // SAFETY: the partitions' rows do not overlap, and each partition has one task.
-                let out = unsafe { self.runs.block.part::<u64>(rows.start * words..rows.end * words) };
+                let out = unsafe { self.runs.block.part::<u32>(rows.start * words..rows.end * words) };
                 let mut slots = slots.iter();
                 entries.for_each(
                     segments,
@@ -238,15 +238,17 @@ fn claim(word: &mut u64, rows: u32, next_run: &mut u32) -> u32 {
     first + run.len()
 }
 
-/// Rows are mostly too short for a call to `memcpy` to pay.
+/// Copies an entry's row without its padding. Rows are mostly too short for a call to `memcpy` to pay.
 #[inline(always)]
-pub(super) fn copy_row(row: &[u64], out: &mut [u64]) {
-    match (row, out) {
-        ([], _) => {}
-        ([a], [x]) => *x = *a,
-        ([a, b], [x, y]) => (*x, *y) = (*a, *b),
-        ([a, b, c], [x, y, z]) => (*x, *y, *z) = (*a, *b, *c),
-        (row, out) => out.copy_from_slice(row),
+pub(super) fn copy_row(row: &[u64], out: &mut [u32]) {
+    let row: &[u32] = bytemuck::cast_slice(row);
+    match out.len() {
+        0 => {}
+        1 => out.copy_from_slice(&row[..1]),
+        2 => out.copy_from_slice(&row[..2]),
+        3 => out.copy_from_slice(&row[..3]),
+        4 => out.copy_from_slice(&row[..4]),
+        len => out.copy_from_slice(&row[..len]),
     }
 }
 
@@ -271,6 +273,7 @@ impl Round for Fill {
                     Err(Misjudged::Duplicate) => self.met_duplicate.store(true, Relaxed),
                     Err(Misjudged::Crowded) => self.crowded.store(true, Relaxed),
                 }
+                chains.close();
                 found.distinct += chains.distinct;
                 found.longest_chain = found.longest_chain.max(chains.longest_chain);
             });

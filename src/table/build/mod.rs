@@ -132,7 +132,8 @@ impl Surveyed {
 
     /// Room for every row and the padding row.
     fn rows(&self, skip: usize) -> Result<Rows> {
-        let stride = skip + self.layout.bytes;
+        // An entry starts with its hash, which is read as a whole word.
+        let stride = (skip + self.layout.bytes).next_multiple_of(skip.max(1));
         Ok(Rows { block: Block::zeroed(&self.request.budget, (self.row_count + 1) * stride)?, stride, skip })
     }
 

@@ -105,7 +105,7 @@ impl Round for Place {
 
     fn run(&self, task: usize) -> Result<()> {
         let Filled { input: Partitioned { entries, segments, .. }, runs, .. } = &self.0;
-        let (segment, words) = (&segments[task], runs.stride / 8);
+        let (segment, words) = (&segments[task], runs.stride / 4);
         let mut keys = segment.keys.lock();
         entries.for_each(entries.segments(segment.partition, segment.tasks.clone()), |_, hash, row| {
             let tally = keys.entry(hash).or_default();
