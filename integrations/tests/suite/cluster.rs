@@ -1,0 +1,104 @@
+//! Real scheduler and executor processes on the loopback address.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::support::{sql, start_sql};
+use crate::tpch::{TABLES, check_answer, script};
+
+/// A `keyweld-cluster` process, which is stopped on drop.
+struct Node(Child);
+
+impl Node {
+    fn start(arguments: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_keyweld-cluster"));
+        Self(command.args(arguments).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    fn url(&mut self) -> String {
+        BufReader::new(self.0.stdout.take().unwrap()).lines().next().unwrap().unwrap()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if self.0.try_wait().unwrap().is_none() {
+            Command::new("kill").arg(self.0.id().to_string()).status().unwrap();
+            self.0.wait().unwrap();
+        }
+    }
+}
+
+fn has_files(folder: &Path) -> bool {
+    let mut entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().is_file() || has_files(&entry.path()))
+}
+
+fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    while !is_done() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(5));
+    }
+}
+
+#[test]
+fn a_local_cluster_answers_tpch_and_leaves_nothing_behind() {
+    let folder = TempDir::new().unwrap();
+    let mut cluster = Node::start(&["local", "--port", "0", "--work-dir", folder.path().to_str().unwrap()]);
+    let url = cluster.url();
+    let flags = ["--scheduler", &url];
+    for number in 1..=22 {
+        check_answer(number, &sql(&flags, &script("", number)));
+    }
+    let plan = sql(&flags, &script("explain analyze", 3));
+    assert!(plan.contains("KeyweldJoinExec") && !plan.contains("HashJoinExec"), "{plan}");
+
+    // Only Keyweld counts distinct keys, so the figure shows whose join an executor ran.
+    let adaptive = "set ballista.planner.adaptive.enabled = true;";
+    check_answer(13, &sql(&flags, &script(adaptive, 13)));
+    assert!(sql(&flags, &script(&format!("{adaptive} explain analyze"), 13)).contains("distinct_keys"));
+    let stock = sql(&["--scheduler", &url, "--stock"], &script("explain analyze", 3));
+    assert!(stock.contains("HashJoinExec") && !stock.contains("distinct_keys"), "{stock}");
+
+    // Customer 3 has no orders, but as a NULL it is not known to have none.
+    let count = "select count(*) from customer where";
+    let not_in = format!("{count} nullif(c_custkey, 3) not in (select o_custkey from orders)");
+    let by_hand = format!("{count} c_custkey <> 3 and c_custkey not in (select o_custkey from orders)");
+    assert_eq!(sql(&flags, &(TABLES.clone() + &not_in)), sql(&["--stock"], &(TABLES.clone() + &by_hand)));
+
+    drop(cluster);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_query_outlives_a_killed_executor_or_fails_clearly() {
+    let mut scheduler = Node::start(&["scheduler", "--port", "0", "--executor-timeout", "15"]);
+    let url = scheduler.url();
+    let port = url.rsplit(':').next().unwrap();
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    let executor = |folder: &TempDir| {
+        Node::start(&["executor", "--scheduler-port", port, "--work-dir", folder.path().to_str().unwrap()])
+    };
+    // The victim starts alone, so it is sure to hold some of the query's rows.
+    let mut victim = executor(&folders[0]);
+    let mut client = start_sql(&["--scheduler", &url], &script("", 21));
+    wait_until("the executor writes", || has_files(folders[0].path()));
+    victim.0.kill().unwrap();
+    let _survivor = executor(&folders[1]);
+
+    wait_until("the query ends", || client.try_wait().unwrap().is_some());
+    let output = client.wait_with_output().unwrap();
+    if output.status.success() {
+        check_answer(21, &String::from_utf8(output.stdout).unwrap());
+    } else {
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("failed"), "{output:?}");
+    }
+    check_answer(3, &sql(&["--scheduler", &url], &script("", 3)));
+}
