@@ -67,8 +67,13 @@ def load(db: duckdb.DuckDBPyConnection, folder: Path, narrow: bool) -> dict[str,
                          ORDER BY orderkey, linenumber)""",
     }
     for table, rows in sources.items():
-        db.execute(f"CREATE OR REPLACE TABLE {table} AS SELECT {NARROW[table] if narrow else '*'} FROM {rows}")
-    return {str(entry["name"]): db.table(table).to_arrow_table() for entry, table in zip(SCHEMA, sources, strict=True)}
+        db.execute(
+            f"CREATE OR REPLACE TABLE {table} AS SELECT {NARROW[table] if narrow else '*'} FROM {rows}"
+        )
+    return {
+        str(entry["name"]): db.table(table).to_arrow_table()
+        for entry, table in zip(SCHEMA, sources, strict=True)
+    }
 
 
 def digest(stream: Stream, ordered: bool) -> object:
@@ -77,7 +82,7 @@ def digest(stream: Stream, ordered: bool) -> object:
     with duckdb.connect() as db:
         db.register("result", stream())
         hashes = f"SELECT hash({place}, customer, orders, lineitem) AS row_hash FROM result"
-        return db.sql(f"SELECT count(*), sum(row_hash) FROM ({hashes})").fetchone()
+        return db.sql(f"SELECT count(*), sum(row_hash) FROM ({hashes})").fetchall()
 
 
 def seconds(stream: Callable[[], Iterable[object]], runs: int) -> float:
@@ -92,7 +97,9 @@ def seconds(stream: Callable[[], Iterable[object]], runs: int) -> float:
 
 
 def by_keyweld(tables: dict[str, pa.Table], ordered: bool, threads: int) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_stream(keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=threads))
+    return pa.RecordBatchReader.from_stream(
+        keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=threads)
+    )
 
 
 def by_duckdb(db: duckdb.DuckDBPyConnection, ordered: bool) -> pa.RecordBatchReader:
@@ -114,7 +121,10 @@ def main() -> None:
             db.execute("SET enable_progress_bar = false")
             tables = load(db, folder, narrow=columns == "few")
             for ordered in (True, False):
-                streams = [partial(by_keyweld, tables, ordered, args.threads), partial(by_duckdb, db, ordered)]
+                streams = [
+                    partial(by_keyweld, tables, ordered, args.threads),
+                    partial(by_duckdb, db, ordered),
+                ]
                 if digest(streams[0], ordered) != digest(streams[1], ordered):
                     raise SystemExit("the results differ")
                 ours, theirs = (seconds(stream, args.runs) for stream in streams)

@@ -126,7 +126,7 @@ fn the_result_has_a_struct_for_each_alias_or_flat_names() {
     assert_eq!(Vec::from_iter(flat.fields().iter().map(|field| field.name())), ["a.ida", "a.a1", "kid.b1"]);
     store.table("A.B").select = Some(Vec::new());
     let batches = store.join(&query(Left, "A, A.B")).unwrap();
-    assert_eq!(batches.map(|batch| batch.unwrap()["b"].null_count()).sum::<usize>(), 1);
+    assert_eq!(batches.map(|batch| batch.unwrap()["kid"].null_count()).sum::<usize>(), 1);
 }
 
 #[test]

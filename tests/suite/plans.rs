@@ -136,11 +136,13 @@ fn figures_are_the_true_values() {
 }
 
 #[test]
-fn one_chain_shows_as_such() {
+fn skew_and_long_chains_show_as_such() {
     let mut options = Options { build: Some(Side::Right), partitions: Some(4), ..Options::on(["k"]) };
+    let stats =
+        analyzed(join(table(0..1), table((0..40).chain([0; 40_000])), &options).unwrap()).figures.unwrap();
+    assert!(stats.partitions == 4 && stats.partition_skew > 3.99, "{stats:?}");
     options.stress.constant_hash = true;
     let stats = analyzed(join(table(0..1), table(0..300), &options).unwrap()).figures.unwrap();
-    assert_eq!((stats.partitions, stats.partition_skew), (4, 4.0));
     assert!((300 / 8..=300).contains(&stats.longest_chain), "{stats:?}");
 }
 
@@ -158,8 +160,12 @@ fn advice_names_the_cause() {
     let plan = analyzed(join(table(0..70_000), skewed, &right_built).unwrap());
     assert!(plan.advice.concat().contains("one hot key has 20000 of the 70000 right rows"), "{plan}");
 
-    let limited = |mebibytes: u64| Options { memory_limit: Some(mebibytes << 20), ..right_built.clone() };
-    let line = advice(0..600_000, 0..600_000, &limited(16));
+    let limited = |mebibytes: u64| Options {
+        memory_limit: Some(mebibytes << 20),
+        threads: Some(2),
+        ..right_built.clone()
+    };
+    let line = analyzed(join(table(0..600_000), table(0..600_000), &limited(32)).unwrap()).to_string();
     let enough =
         line.split_once("`memory_limit` of ").expect(&line).1.split_once("MiB").unwrap().0.parse().unwrap();
     let plan = analyzed(join(table(0..600_000), table(0..600_000), &limited(enough)).unwrap());
