@@ -75,7 +75,7 @@ impl Lane {
 
     pub(super) fn helper(probe: Arc<probe::Shared>) -> Self {
         let mut lane = Self::declared(probe);
-        lane.state = State::Draining { waits: true };
+        lane.state = if lane.probe.takes_help { State::Draining { waits: true } } else { State::Finished };
         lane
     }
 

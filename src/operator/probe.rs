@@ -50,6 +50,8 @@ pub(super) struct Shared {
     pub backlog: Backlog,
     /// Whether each lane restores its own spilled rows.
     pub is_separate: bool,
+    /// One separate lane does all the work as a pooled one would, so no helper may take its rows.
+    pub takes_help: bool,
     lanes: usize,
     marks: Option<Arc<Marks>>,
     state: Mutex<State>,
@@ -101,7 +103,7 @@ impl Probe {
         // Rows that are sorted into the build side's order belong to no lane.
         let is_separate =
             matches!(lanes, Lanes::Separate(2..)) && (far == Side::Right || plan.sorted.is_none());
-        let lanes = lanes.count();
+        let (takes_help, lanes) = (!matches!(lanes, Lanes::Separate(1)), lanes.count());
         let (delivery, backlog) = (context.delivery(lanes), Backlog::default());
         Ok(Self(Arc::new(Shared {
             context,
@@ -111,6 +113,7 @@ impl Probe {
             delivery,
             backlog,
             is_separate,
+            takes_help,
             lanes,
             marks,
             state: Mutex::default(),
@@ -139,6 +142,7 @@ impl Probe {
 
     /// An optional lane without input, which shares the work that follows the last lane's end.
     /// It is `Blocked` until then. Once pulled, it must be pulled until it is `Finished`.
+    /// Beside `Lanes::Separate(1)` it has nothing to do.
     pub fn helper(&self) -> Lane {
         Lane::helper(self.0.clone())
     }
