@@ -42,10 +42,10 @@ struct Board {
     hungry: Vec<Box<Lane>>,
     busy: Vec<Busy>,
     blocked: Vec<Busy>,
-    /// The turns of the lanes that threads have taken.
+    /// The turns of the lanes that threads have taken. Each holds a slot for the batch that it may make.
     running: Vec<Turn>,
-    /// Output batches that wait for the caller, and steps that may make one.
-    slots: usize,
+    /// The turns of the batches that wait for the caller, and their slots: several, for one huge row.
+    waiting: Vec<(Turn, usize)>,
 }
 
 impl Board {
@@ -55,8 +55,20 @@ impl Board {
         started.chain(self.input.front().map(|morsel| morsel.first_row)).min().unwrap_or(LAST_TURN)
     }
 
+    /// The batches of one turn reach the caller in the order that they were made.
+    fn hand_over(&mut self, turn: Turn) {
+        let at = self.waiting.iter().position(|waiting| waiting.0 == turn).expect("`step` noted it");
+        self.waiting.remove(at);
+    }
+
     fn is_done(&self) -> bool {
         self.hungry.is_empty() && self.busy.is_empty() && self.blocked.is_empty() && self.running.is_empty()
+    }
+
+    /// The slots that turns up to `last` hold.
+    fn slots_until(&self, last: Turn) -> usize {
+        let held = self.running.iter().map(|&turn| (turn, 1)).chain(self.waiting.iter().copied());
+        held.filter(|&(turn, _)| turn <= last).map(|(_, slots)| slots).sum()
     }
 
     /// The lane with the earliest turn, if there is a slot for its output.
@@ -70,8 +82,9 @@ impl Board {
         let earliest =
             self.busy.iter().enumerate().min_by_key(|(_, busy)| busy.turn).map(|(at, busy)| (at, busy.turn));
         let turn = earliest.map(|(_, turn)| turn).or(self.input.front().map(|morsel| morsel.first_row));
-        let is_first = is_ordered && turn.is_some_and(|turn| turn == self.first_turn());
-        if self.slots >= depth + if is_first { SLOTS_FOR_FIRST } else { 0 } {
+        let may_pass =
+            |turn| is_ordered && turn == self.first_turn() && self.slots_until(turn) < SLOTS_FOR_FIRST;
+        if self.slots_until(LAST_TURN) >= depth && !turn.is_some_and(may_pass) {
             return Ok(None);
         }
         let taken = if let Some((at, _)) = earliest {
@@ -84,10 +97,7 @@ impl Board {
         } else {
             self.blocked.pop()
         };
-        Ok(taken.inspect(|busy| {
-            self.slots += 1;
-            self.running.push(busy.turn);
-        }))
+        Ok(taken.inspect(|busy| self.running.push(busy.turn)))
     }
 }
 
@@ -97,14 +107,15 @@ impl Work for Probing {
         // The join's control keeps any error.
         let Ok(Some(mut busy)) = taken else { return false };
         let Ok(step) = busy.lane.pull(Waker::noop()) else { return true };
-        if let Step::Output(batch) = &step {
-            let charge = self.context.space.budget.charge(weight(batch));
-            let _ = self.output.send((busy.turn, batch.clone(), charge));
+        let output =
+            if let Step::Output(batch) = &step { Some((batch.clone(), weight(batch))) } else { None };
+        let (space, mut board) = (&self.context.space, self.board.lock());
+        if let Some((batch, bytes)) = output {
+            board.waiting.push((busy.turn, (bytes / space.morsel.bytes).max(1)));
+            let _ = self.output.send((busy.turn, batch, space.budget.charge(bytes)));
         }
-        let mut board = self.board.lock();
         let at = board.running.iter().position(|&turn| turn == busy.turn).expect("`take` noted it");
         board.running.swap_remove(at);
-        board.slots -= usize::from(!matches!(step, Step::Output(_)));
         match step {
             Step::Blocked => board.blocked.push(busy),
             Step::Finished if busy.is_helper => {}
@@ -157,8 +168,8 @@ impl Reader {
             drop(board);
             // A lane that failed has left the board, so this must come after the look at it.
             self.probing.context.control.check()?;
-            if let Some(batch) = self.receive(first_turn) {
-                self.probing.board.lock().slots -= 1;
+            if let Some((turn, batch)) = self.receive(first_turn) {
+                self.probing.board.lock().hand_over(turn);
                 crew.recruit();
                 return Ok(Some(batch));
             }
@@ -189,18 +200,18 @@ impl Reader {
         Ok(())
     }
 
-    fn receive(&mut self, first_turn: Turn) -> Option<RecordBatch> {
+    fn receive(&mut self, first_turn: Turn) -> Option<(Turn, RecordBatch)> {
         if !self.probing.probe.is_ordered() {
-            return self.output.try_recv().ok().map(|(_, batch, _)| batch);
+            return self.output.try_recv().ok().map(|(turn, batch, _)| (turn, batch));
         }
         for (turn, batch, charge) in self.output.try_iter() {
             self.early.entry(turn).or_default().push_back((batch, charge));
         }
         let mut earliest = self.early.first_entry().filter(|entry| *entry.key() <= first_turn)?;
-        let (batch, _) = earliest.get_mut().pop_front()?;
+        let (turn, (batch, _)) = (*earliest.key(), earliest.get_mut().pop_front()?);
         if earliest.get().is_empty() {
             earliest.remove();
         }
-        Some(batch)
+        Some((turn, batch))
     }
 }

@@ -69,7 +69,7 @@ impl Backlog {
                 witnesses if !undecided.is_empty() => {
                     Box::new(Group::new(probe, &witnesses, std::mem::take(undecided)))
                 }
-                _ if !runs.is_empty() => Box::new(Sort::new(probe, std::mem::take(runs))),
+                _ if !runs.is_empty() => Box::new(Sort::new(probe, std::mem::take(runs), state.share)),
                 _ => return Claim::Done,
             },
         };

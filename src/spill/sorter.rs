@@ -136,17 +136,24 @@ pub(crate) struct Merge {
     space: Arc<Space>,
     key_columns: usize,
     waiting: VecDeque<Pile>,
+    /// The most runs in one pass.
+    fan_in: usize,
     heads: Vec<Head>,
     /// Takes the merged rows while there are more runs than one pass can merge.
     longer_run: RunWriter,
 }
 
 impl Merge {
-    pub fn new(space: &Arc<Space>, key_columns: usize, runs: Vec<Pile>) -> Self {
+    /// It may use `room` bytes beyond the working memory.
+    pub fn new(space: &Arc<Space>, key_columns: usize, runs: Vec<Pile>, room: usize) -> Self {
+        // A block holds at least one row, however large. Blocks are held, merged into a copy, and handed on.
+        let heaviest = runs.iter().flat_map(Pile::pieces).map(|piece| piece.weight).max().unwrap_or(0);
+        let for_blocks = (room / 3).max(FAN_IN * block_size(space).bytes);
         Self {
             space: space.clone(),
             key_columns,
             waiting: runs.into(),
+            fan_in: (for_blocks / heaviest.max(1)).clamp(2, FAN_IN),
             heads: Vec::new(),
             longer_run: RunWriter::new(space, key_columns),
         }
@@ -162,8 +169,8 @@ impl Merge {
         if self.heads.is_empty() {
             self.waiting.extend(self.longer_run.take_runs()?);
             // A pass before the last merges only as many runs as it must.
-            let runs = self.waiting.len();
-            let count = if runs <= FAN_IN { runs } else { (runs - FAN_IN + 1).min(FAN_IN) };
+            let (runs, fan_in) = (self.waiting.len(), self.fan_in);
+            let count = if runs <= fan_in { runs } else { (runs - fan_in + 1).min(fan_in) };
             for run in self.waiting.drain(..count).collect::<Vec<_>>() {
                 self.heads.extend(self.head(run.loader(block_size(&self.space)))?);
             }

@@ -65,9 +65,14 @@ pub(super) trait Job: Send {
 pub(super) struct Sort(Merge);
 
 impl Sort {
-    pub fn new(probe: &probe::Shared, runs: Vec<Pile>) -> Self {
+    pub fn new(probe: &probe::Shared, runs: Vec<Pile>, share: usize) -> Self {
         let sorted_columns = probe.plan.sorted.as_ref().map_or(0, |sorted| sorted.shape.slots.len());
-        Self(Merge::new(&probe.context.space, sorted_columns - probe.plan.direct.shape.slots.len(), runs))
+        Self(Merge::new(
+            &probe.context.space,
+            sorted_columns - probe.plan.direct.shape.slots.len(),
+            runs,
+            share,
+        ))
     }
 }
 
