@@ -41,6 +41,10 @@ mod hierarchy;
 
 mod capi;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/joins.md")]
+struct JoinsPage;
+
 pub use capi::ffi;
 
 pub use driver::{BuiltTable, Input, Joined, TableCache, build, join};

@@ -1,9 +1,18 @@
 //! The integration tests of the library, in one binary because linking is slow.
 
+mod faults;
 mod hierarchy;
 mod hierarchy_oracle;
+mod interface;
+mod interleavings;
+mod large;
+mod limits;
+mod manual;
 mod model;
 mod plans;
+mod process;
 mod random;
+mod results;
+mod reuse;
 mod runtime_filter;
 mod support;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{BooleanArray, RecordBatch, RecordBatchIterator};
+use arrow_schema::SchemaRef;
 use fastrand::Rng;
 use keyweld::JoinKind::{self, *};
 use keyweld::{Input, Joined, Kernel, Options, PairCondition, Result, Side};
@@ -98,7 +99,7 @@ impl Case {
         };
         options.condition = self.condition.map(|test| test.0.into());
         options.filter = self.filter.map(|test| test.0.into());
-        options.callback = one_in(rng, 8).then(|| Arc::new(SumIsEven) as _);
+        options.callback = one_in(rng, 8).then(Self::callback);
         options.nulls_equal = (0..pick(rng, &[0, 0, 0, 1, keys])).map(|_| rng.bool()).collect();
         options.exists = options.how == Mark && one_in(rng, 4);
         options.ordered = one_in(rng, 3);
@@ -159,18 +160,35 @@ impl Case {
         [names, numbers].concat()
     }
 
-    /// Starts the join on streams of random batches, now and then by way of a reusable table.
+    /// Whether a table can be built without a look at the left side.
+    pub fn may_reuse(&self) -> bool {
+        self.options.build == Some(Side::Right) && self.right.keys.iter().all(|key| !key.form.is_untyped)
+    }
+
+    /// The host's condition that the oracle knows.
+    pub fn callback() -> Arc<dyn PairCondition> {
+        Arc::new(SumIsEven)
+    }
+
+    /// Starts the join on streams of random batches, whose sizes are unknown, known or misjudged.
     pub fn start(&self, rng: &mut Rng) -> Result<Joined> {
-        let [left, right] = [&self.left, &self.right].map(|table| {
-            let batches = table.batches(rng).into_iter().map(Ok);
-            let input = Input::new(RecordBatchIterator::new(batches, table.whole().schema()));
-            match rng.u8(..4) {
-                0 => input.with_rows(pick(rng, &[0, 1 << 40])),
-                1 => input.with_rows(table.rows() as u64),
-                _ => input,
-            }
-        });
-        if self.options.build == Some(Side::Right) && rng.bool() {
+        let mut sizes = rng.fork();
+        self.start_with(rng, |schema, batches| match sizes.u8(..4) {
+            0 => Input::from_batches(schema, batches).with_rows(pick(&mut sizes, &[0, 1 << 40])),
+            1 => Input::from_batches(schema, batches),
+            _ => Input::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)),
+        })
+    }
+
+    /// Starts the join on what `input` makes of random batches, now and then by way of a reusable table.
+    pub fn start_with(
+        &self,
+        rng: &mut Rng,
+        mut input: impl FnMut(SchemaRef, Vec<RecordBatch>) -> Input,
+    ) -> Result<Joined> {
+        let [left, right] =
+            [&self.left, &self.right].map(|table| input(table.whole().schema(), table.batches(rng)));
+        if self.may_reuse() && rng.bool() {
             return keyweld::build(right, &self.options)?.probe(left, &self.options);
         }
         keyweld::join(left, right, &self.options)

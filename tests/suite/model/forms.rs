@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_array::types::{Int16Type, Int32Type};
+use arrow_array::builder::{Int32Builder, MapBuilder, StringBuilder};
+use arrow_array::types::{Int16Type, Int32Type, IntervalMonthDayNano};
 use arrow_array::*;
 use arrow_cast::cast;
 use arrow_schema::DataType::*;
 use arrow_schema::{DataType, Field, TimeUnit};
 use fastrand::Rng;
 
-use super::pick;
+use super::{one_in, pick};
 
 /// Numbers from here on are near misses: values close to that of `number - STRAY`, which the
 /// other side's type cannot hold.
@@ -27,8 +28,8 @@ enum Values {
     Signed,
     Unsigned,
     Halves,
-    /// Zero, infinity, and NaNs of many bit patterns.
-    Floats,
+    /// This zero, infinity, and NaNs of many bit patterns.
+    Floats(f64),
     Thousandths,
     Millis,
     Days,
@@ -39,6 +40,14 @@ enum Values {
     Lists,
     Structs,
     Runs,
+    /// A dictionary whose entries repeat, and hold the NULLs.
+    Entries,
+    Pairs,
+    Spans,
+    Maps,
+    Unions {
+        is_dense: bool,
+    },
     Nothing,
 }
 
@@ -47,14 +56,16 @@ pub struct Form {
     values: Values,
     pub data_type: DataType,
     pub has_strays: bool,
+    /// Text that is read as the kind of value that it meets.
+    pub is_untyped: bool,
 }
 
 fn form(values: Values, data_type: DataType) -> Form {
-    Form { values, data_type, has_strays: false }
+    Form { values, data_type, has_strays: false, is_untyped: false }
 }
 
 fn with_strays(values: Values, data_type: DataType) -> Form {
-    Form { values, data_type, has_strays: true }
+    Form { has_strays: true, ..form(values, data_type) }
 }
 
 fn dictionary(codes: DataType, values: DataType) -> DataType {
@@ -93,7 +104,15 @@ impl Form {
             any_of(Sparse, &[Int64, Decimal128(30, 2), dictionary(Int16, Int64)]),
             [with_strays(Signed, Int64), form(Unsigned, UInt64)],
             [with_strays(Halves, Float64), form(Small, Int32)],
-            any_of(Floats, &[Float32, Float64]),
+            [form(Floats(-0.0), Float32), form(Floats(0.0), Float64)],
+            [form(Floats(-0.0), Float64), form(Floats(0.0), Float64)],
+            [form(Floats(-0.0), Float16), form(Floats(0.0), Float32)],
+            [Form { is_untyped: true, ..with_strays(Halves, Utf8) }, form(Small, Int32)],
+            any_of(Small, &[Decimal32(5, 1), Decimal64(12, 4), UInt16]),
+            [with_strays(Millis, Duration(TimeUnit::Millisecond)), form(Small, Duration(TimeUnit::Second))],
+            [Self::natural(Spans), Self::natural(Spans)],
+            [Self::natural(Pairs), Self::natural(Pairs)],
+            [Self::natural(Entries), form(Text(None), Utf8View)],
             [with_strays(Thousandths, Decimal128(8, 3)), form(Thousandths, Decimal128(5, 2))],
             [
                 with_strays(Millis, zoned(TimeUnit::Millisecond, "+02:00")),
@@ -108,7 +127,7 @@ impl Form {
             any_of(Text(None), &[Binary, LargeBinary, BinaryView]),
             same(Fixed(3), FixedSizeBinary(3)),
             same(Fixed(20), FixedSizeBinary(20)),
-            any_of(Lists, &[List(item(Int32)), LargeList(item(Int32))]),
+            any_of(Lists, &[List(item(Int32)), LargeList(item(Int32)), ListView(item(Int32))]),
             [Self::natural(Structs), Self::natural(Structs)],
             [Self::natural(Runs), form(Text(None), Utf8)],
             [form(Nothing, Null), form(Small, Int64)],
@@ -121,7 +140,9 @@ impl Form {
     /// A column that is only carried.
     pub fn payload(rng: &mut Rng) -> Self {
         let [form, _] = Self::key_pair(rng);
-        form
+        let no_key =
+            pick(rng, &[Values::Maps, Values::Unions { is_dense: true }, Values::Unions { is_dense: false }]);
+        if one_in(rng, 8) { Self::natural(no_key) } else { form }
     }
 
     fn natural(values: Values) -> Self {
@@ -129,7 +150,7 @@ impl Form {
     }
 
     pub fn is_text(&self) -> bool {
-        matches!(self.values, Values::Text(_) | Values::Runs)
+        matches!(self.values, Values::Text(_) | Values::Runs | Values::Entries)
     }
 
     /// How many distinct values it can hold.
@@ -169,8 +190,8 @@ impl Values {
             Self::Halves => {
                 Arc::new(map::<Float64Array, _>(numbers, |n, stray| n as f64 + stray as f64 / 2.0))
             }
-            Self::Floats => Arc::new(map::<Float64Array, _>(numbers, |n, _| match n {
-                0 => 0.0,
+            Self::Floats(zero) => Arc::new(map::<Float64Array, _>(numbers, |n, _| match n {
+                0 => zero,
                 1 => f64::from_bits(f64::NAN.to_bits() | (numbers.len() as u64) << 32),
                 2 => f64::INFINITY,
                 _ => n as f64 / 4.0,
@@ -199,6 +220,37 @@ impl Values {
                 Arc::new(StructArray::new(fields.into(), children, nulls))
             }
             Self::Runs => Arc::new(texts(None).iter().collect::<RunArray<Int16Type>>()),
+            Self::Entries => {
+                let codes = Int16Array::from_iter_values(0..numbers.len() as i16);
+                Arc::new(DictionaryArray::new(codes, Arc::new(texts(None))))
+            }
+            Self::Pairs => {
+                let pairs =
+                    numbers.iter().map(|n| n.map(|n| [Some(n as i32 / 2), (n % 2 == 0).then_some(0)]));
+                Arc::new(FixedSizeListArray::from_iter_primitive::<Int32Type, _, _>(pairs, 2))
+            }
+            Self::Spans => Arc::new(map::<IntervalMonthDayNanoArray, _>(numbers, |n, _| {
+                IntervalMonthDayNano::new(0, 1, n)
+            })),
+            Self::Maps => {
+                let mut maps = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
+                for number in numbers {
+                    for entry in 0..number.map_or(0, |n| n % 3) {
+                        maps.keys().append_value(text(entry, None));
+                        maps.values().append_option(number.map(|n| n as i32));
+                    }
+                    maps.append(number.is_some()).unwrap();
+                }
+                Arc::new(maps.finish())
+            }
+            Self::Unions { is_dense } => {
+                let fields =
+                    [(3, Field::new("n", Int64, true).into()), (7, Field::new("t", Utf8, true).into())];
+                let kinds = numbers.iter().map(|n| if n.unwrap_or(0) % 2 == 0 { 3 } else { 7 }).collect();
+                let offsets = is_dense.then(|| (0..numbers.len() as i32).collect());
+                let children: Vec<ArrayRef> = vec![whole(|n, _| n), Arc::new(texts(None))];
+                Arc::new(UnionArray::try_new(fields.into_iter().collect(), kinds, offsets, children).unwrap())
+            }
             Self::Nothing => Arc::new(NullArray::new(numbers.len())),
         }
     }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch};
+use arrow_schema::{Field, Schema};
 use fastrand::Rng;
+use keyweld::UNTYPED;
 
 use super::forms::{Form, STRAY};
 use super::{one_in, pick};
@@ -38,6 +40,13 @@ impl Column {
         }
         Self { name, form, numbers }
     }
+
+    fn field(&self) -> Field {
+        let is_nullable = self.numbers.len().is_multiple_of(2) || self.numbers.contains(&None);
+        let metadata = self.form.is_untyped.then(|| (UNTYPED.into(), "true".into()));
+        Field::new(&self.name, self.form.data_type.clone(), is_nullable)
+            .with_metadata(metadata.into_iter().collect())
+    }
 }
 
 /// Its columns are the keys, `{prefix}v` (the `tested` values), `{prefix}id` (the row's number), and the payloads.
@@ -59,13 +68,15 @@ impl Table {
     }
 
     fn batch(&self, rows: Range<usize>) -> RecordBatch {
-        let encode =
-            |column: &Column| (column.name.clone(), column.form.array(&column.numbers[rows.clone()]), true);
+        let encode = |column: &Column| (column.field(), column.form.array(&column.numbers[rows.clone()]));
         let tested: ArrayRef = Arc::new(Int64Array::from(self.tested[rows.clone()].to_vec()));
         let ids: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.clone().map(|row| row as i32)));
-        let plain = [(format!("{}v", self.prefix), tested, true), (format!("{}id", self.prefix), ids, false)];
+        let plain = [("v", tested, true), ("id", ids, false)].map(|(name, array, is_nullable)| {
+            (Field::new(format!("{}{name}", self.prefix), array.data_type().clone(), is_nullable), array)
+        });
         let columns = self.keys.iter().map(encode).chain(plain).chain(self.payloads.iter().map(encode));
-        RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+        let (fields, arrays): (Vec<_>, _) = columns.unzip();
+        RecordBatch::try_new(Schema::new(fields).into(), arrays).unwrap()
     }
 
     /// The rows in batches, which are slices of one or have buffers and dictionaries of their own.
