@@ -12,10 +12,10 @@ use super::pool::Pool;
 use crate::Control;
 use crate::operator::Context;
 
-/// Starting and ending a thread takes about this long, so shorter joins stay on the caller's.
-const ALONE_FOR: Duration = Duration::from_micros(120);
+/// A worker saves a shorter join less than starting and ending its thread costs.
+const ALONE_FOR: Duration = Duration::from_micros(400);
 /// A join of this many rows is known to take longer.
-const ROWS_FOR_WORKERS: u64 = 150_000;
+const ROWS_FOR_WORKERS: u64 = 200_000;
 /// More work usually comes sooner than a sleeping thread would wake.
 const LINGER: Duration = Duration::from_micros(100);
 /// The caller runs its inputs' hooks at least this often.

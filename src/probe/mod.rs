@@ -4,6 +4,7 @@
 
 mod emitter;
 mod fields;
+mod finder;
 mod marks;
 mod pairs;
 mod pass;

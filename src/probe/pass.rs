@@ -8,9 +8,10 @@ use arrow_buffer::BooleanBufferBuilder;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 
 use super::emitter::{Emitter, Offer};
+use super::finder::Finder;
 use super::pairs::MOST_PAIRS;
 use super::{Marks, Matching, Scratch};
-use crate::key::Keys;
+
 use crate::raw::read;
 use crate::simd::{STAGE, count, vectorized};
 use crate::table::{Run, Store};
@@ -34,7 +35,7 @@ enum Search {
 pub(crate) struct Pass {
     matching: Arc<Matching>,
     batch: RecordBatch,
-    keys: Keys,
+    finder: Finder,
     search: Search,
     /// The limit on a left row's matches, unless the table rules out passing it.
     most_matches: Option<u8>,
@@ -63,7 +64,7 @@ impl Pass {
         };
         let repeats = !is_unique && table.census.longest_run > 1;
         Ok(Self {
-            keys: table.types.read(&batch, &recipe.keys[*near], *near)?,
+            finder: Finder::new(&matching, &batch)?,
             search,
             most_matches: policy.most_matches.filter(|&most| most == 0 || repeats || *near == Side::Right),
             pads: policy.pads(near.other()),
@@ -95,7 +96,7 @@ impl Pass {
                 self.consider(scratch)?;
             } else if !self.is_settled {
                 self.settle(scratch);
-            } else if self.stage.end < self.keys.rows {
+            } else if self.stage.end < self.batch.num_rows() {
                 work += STAGE * if self.tested.is_some() { 4 } else { 1 };
                 self.start_stage(scratch)?;
             } else {
@@ -121,11 +122,11 @@ impl Pass {
     }
 
     fn start_stage(&mut self, scratch: &mut Scratch) -> Result<()> {
-        self.stage = self.stage.end..self.keys.rows.min(self.stage.end + STAGE);
+        self.stage = self.stage.end..self.batch.num_rows().min(self.stage.end + STAGE);
         (self.padded_rows, self.is_settled, self.quota) = (0, false, 1);
         let (table, len) = (&self.matching.table, self.stage.len());
         let Scratch { keys, lookup, hits, pairs, matched, .. } = scratch;
-        table.look_up(&self.keys, self.stage.clone(), keys, lookup);
+        self.finder.find(table, self.stage.clone(), keys, lookup);
         if self.tested.is_none() && self.most_matches.is_none() {
             *matched = lookup.found;
         } else {

@@ -137,8 +137,10 @@ impl Round for Scatter {
         cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
         out.get_or_init(|| cursors.iter().map(|start| first as u32 + start).collect());
 
+        let bytes = first * rows.stride..(first + len) * rows.stride;
+        rows.block.populate(bytes.clone());
         // SAFETY: the groups' rows do not overlap, and each group has one task.
-        let region = unsafe { rows.block.part::<u8>(first * rows.stride..(first + len) * rows.stride) };
+        let region = unsafe { rows.block.part::<u8>(bytes) };
         let (mut scratch, mut places, mut done) = (KeyScratch::default(), [0; STAGE], 0);
         for batch in group.clone() {
             let (keys, write) = (&surveyed.keys[batch], surveyed.writer(batch));
