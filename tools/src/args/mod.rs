@@ -21,7 +21,7 @@ Examples:
   Find the orders without a customer:
     keyweld join orders.csv customers.csv --on customer_id --how anti
   Join on keys with different names, whatever their case and spaces:
-    keyweld join orders.csv customers.csv --left-on buyer --right-on name --trim --ignore-case
+    keyweld join orders.csv products.csv --left-on item --right-on product --trim --ignore-case
   Keep some rows and columns:
     keyweld join orders.csv customers.csv --on customer_id --filter 'amount > 100' --select order_id,name
   Read a pipe and write JSON Lines:

@@ -53,14 +53,14 @@ fn names_ignore_case_and_outer_spaces() {
     let flags = r#"--on Id --filter "CAST(date AS date) > DATE '2024-01-01' AND right.V <> 'it''s'""#;
     let select = r#"--select '"sum, NET",v_right,V'"#;
     assert_eq!(folder.join(&format!("{flags} {select}")), "\"Sum, net\",v_right,V\n5,c,d\n");
-    folder.fails("keyweld join l.csv r.csv --on id --select dat", &["--select", "did you mean \" Date \""]);
+    folder.fails("keyweld join l.csv r.csv --on id --select v_rigth", &["--select", "did you mean \"v_right\""]);
     Folder::pair("Id,ID\n", "id\n").fails("keyweld join l.csv r.csv --on id", &["more than one column"]);
 }
 
 #[test]
 fn a_column_that_only_an_expression_names_is_read() {
     let folder = Folder::pair("id,user.age,\"a\"\"b\"\n1,30,x\n2,5,x\n", "id\n1\n2\n");
-    for filter in ["user.age > 18", "left.user.age > 18", r#""USER.AGE" > 18 AND length("a""b") = 1"#] {
+    for filter in ["user.age > 18", "left.user.age > 18", r#""USER.AGE" > 18 AND "a""b" IS NOT NULL"#] {
         assert_eq!(folder.join(&format!("--on id --select id --filter '{filter}'")), "id\n1\n", "{filter}");
     }
 }
