@@ -18,9 +18,8 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
-
 import keyweld
+import pyarrow as pa
 
 SCHEMA: list[dict[str, object]] = [
     {"name": "customer", "key": ["custkey"]},
@@ -67,13 +66,8 @@ def load(db: duckdb.DuckDBPyConnection, folder: Path, narrow: bool) -> dict[str,
                          ORDER BY orderkey, linenumber)""",
     }
     for table, rows in sources.items():
-        db.execute(
-            f"CREATE OR REPLACE TABLE {table} AS SELECT {NARROW[table] if narrow else '*'} FROM {rows}"
-        )
-    return {
-        str(entry["name"]): db.table(table).to_arrow_table()
-        for entry, table in zip(SCHEMA, sources, strict=True)
-    }
+        db.execute(f"CREATE OR REPLACE TABLE {table} AS SELECT {NARROW[table] if narrow else '*'} FROM {rows}")
+    return {str(entry["name"]): db.table(table).to_arrow_table() for entry, table in zip(SCHEMA, sources, strict=True)}
 
 
 def digest(stream: Stream, ordered: bool) -> object:
@@ -97,9 +91,7 @@ def seconds(stream: Callable[[], Iterable[object]], runs: int) -> float:
 
 
 def by_keyweld(tables: dict[str, pa.Table], ordered: bool, threads: int) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_stream(
-        keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=threads)
-    )
+    return pa.RecordBatchReader.from_stream(keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=threads))
 
 
 def by_duckdb(db: duckdb.DuckDBPyConnection, ordered: bool) -> pa.RecordBatchReader:

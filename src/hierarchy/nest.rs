@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
-use arrow_schema::{Field, Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::columns::{Column, Columns};
 use crate::Result;
@@ -27,7 +27,9 @@ impl Nest {
         for member in tables.iter().map(|&table| &columns.members[table]) {
             let places = member.selected.iter().map(place).collect::<Result<Vec<_>, _>>()?;
             let own_name = |(&place, column): (&usize, &Column)| {
-                flat.field(place).clone().with_name(member.fields[column.index].name())
+                let field = flat.field(place).clone().with_name(member.fields[column.index].name());
+                let nullable = field.is_nullable() || may_hide_nulls(field.data_type());
+                field.with_nullable(nullable)
             };
             let fields: Fields = places.iter().zip(&member.selected).map(own_name).collect();
             top.push(Field::new_struct(&member.alias, fields.clone(), true));
@@ -51,4 +53,12 @@ impl Nest {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), objects.collect::<Result<_>>()?, &options)?)
     }
+}
+
+/// These can hold NULLs without a validity mask. A batch allows that in a column that is not nullable; a struct does not.
+fn may_hide_nulls(data_type: &DataType) -> bool {
+    matches!(
+        data_type,
+        DataType::Null | DataType::Union(..) | DataType::Dictionary(..) | DataType::RunEndEncoded(..)
+    )
 }

@@ -223,3 +223,13 @@ fn one_memory_limit_holds_for_the_whole_chain() {
     assert_eq!((seen, stats.memory_limit), (ROWS, 16 << 20));
     assert!(stats.spilled_bytes > 0 && stats.peak_memory_bytes <= 16 << 20, "{stats:?}");
 }
+
+#[test]
+fn nulls_without_a_mask_can_be_nested() {
+    let mut store = Store::new();
+    let names = Arc::new(StringArray::from(vec![None, Some("x")]));
+    let coded = DictionaryArray::new(Int8Array::from(vec![1, 0, 1]), names);
+    let columns = [("ida", store.rows["A"]["ida"].clone(), false), ("a1", Arc::new(coded), false)];
+    store.rows.insert("A", RecordBatch::try_from_iter_with_nullable(columns).unwrap());
+    assert_eq!(store.shown(&query(Left, "A, A.B")), "x+b1, +b2, x");
+}
