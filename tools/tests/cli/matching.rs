@@ -53,7 +53,10 @@ fn names_ignore_case_and_outer_spaces() {
     let flags = r#"--on Id --filter "CAST(date AS date) > DATE '2024-01-01' AND right.V <> 'it''s'""#;
     let select = r#"--select '"sum, NET",v_right,V'"#;
     assert_eq!(folder.join(&format!("{flags} {select}")), "\"Sum, net\",v_right,V\n5,c,d\n");
-    folder.fails("keyweld join l.csv r.csv --on id --select v_rigth", &["--select", "did you mean \"v_right\""]);
+    folder.fails(
+        "keyweld join l.csv r.csv --on id --select v_rigth",
+        &["--select", "did you mean \"v_right\""],
+    );
     Folder::pair("Id,ID\n", "id\n").fails("keyweld join l.csv r.csv --on id", &["more than one column"]);
 }
 
