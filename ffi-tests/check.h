@@ -9,7 +9,8 @@
 #include "../examples/embedding/int_table.h"
 
 #define CHECK(fact) \
-  ((fact) ? (void)0 : (fprintf(stderr, "%s:%d: %s\nlast error: %s\n", __FILE__, __LINE__, #fact, kw_last_error()), exit(1)))
+  ((fact) ? (void)0 \
+          : (fprintf(stderr, "%s:%d: %s\nlast error: %s\n", __FILE__, __LINE__, #fact, kw_last_error()), exit(1)))
 #define OK(call) CHECK((call) == KW_OK)
 #define FAILS(status, words, call) CHECK((call) == (status) && strstr(kw_last_error(), words))
 

@@ -129,7 +129,8 @@ static void lanes_run_in_turn_while_spilling(size_t capacity, bool reclaim) {
   run_lane(probe, &left, 0, 300000, &sum);
   CHECK(sum.rows == 100000);
   run_lane(probe, &left, 300000, 600000, &sum);
-  CHECK(sum.rows == 1000000 && sum.sums[1] == 6 * (199999LL * 200000 / 2) && sum.sums[2] == 3 * (999999LL * 1000000 / 2));
+  CHECK(sum.rows == 1000000 && sum.sums[1] == 6 * (199999LL * 200000 / 2));
+  CHECK(sum.sums[2] == 3 * (999999LL * 1000000 / 2));
   kw_probe_free(probe);
   CHECK(memory.used == 0);
   kw_control_free(control);

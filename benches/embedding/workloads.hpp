@@ -57,7 +57,8 @@ inline keyweld::Options join_options(const char *how) {
 // Gets the join's control once the join exists, and gives the function that runs it.
 using Runner = std::function<void(const kw_control *, const std::function<void()> &run)>;
 
-inline void on_workers(const Workload &work, const kw_options *options, const HostJoin::Sink &sink, const Runner &runner) {
+inline void on_workers(const Workload &work, const kw_options *options, const HostJoin::Sink &sink,
+                       const Runner &runner) {
   constexpr int64_t kBatchRows = 122'880;
   keyweld::Stream left, right, joined;
   int_table tables[] = {work.left.table(), work.right.table()};

@@ -61,7 +61,8 @@ static inline void int_table_batch(const int_table *table, int64_t first, int64_
     parts->columns[i] = column;
     parts->children[i] = &parts->columns[i];
   }
-  struct ArrowArray batch = {rows, 0, 0, 1, table->width, &parts->no_validity, parts->children, NULL, release_batch, parts};
+  struct ArrowArray batch = {rows, 0, 0, 1, table->width, &parts->no_validity,
+                             parts->children, NULL, release_batch, parts};
   *out = batch;
 }
 

@@ -67,15 +67,15 @@ fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
 pub(crate) fn add_row_weights(array: &dyn Array, weights: &mut [u64]) {
     let layout = Layout::of(array);
     let slot = slot_bits(layout).div_ceil(8);
-    let rows = weights.iter_mut().enumerate();
+    let rows = weights.iter_mut().zip(0..);
     match layout {
-        Layout::Fixed { .. } => rows.for_each(|(_, weight)| *weight += slot as u64),
+        Layout::Fixed { .. } => rows.for_each(|(weight, _)| *weight += slot as u64),
         Layout::Bytes { offsets } => {
-            rows.for_each(|(row, weight)| *weight += (slot + offsets.between(row..row + 1).len()) as u64);
+            rows.for_each(|(weight, row)| *weight += (slot + offsets.between(row..row + 1).len()) as u64);
         }
         _ => {
             let scale = Scale::new(array);
-            rows.for_each(|(row, weight)| *weight += scale.copies_of(row..row + 1) as u64);
+            rows.for_each(|(weight, row)| *weight += scale.copies_of(row..row + 1) as u64);
         }
     }
 }
