@@ -55,6 +55,18 @@ pub(crate) fn weight(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|array| column::weight(array)).sum()
 }
 
+/// What Arrow's own objects take. It is most of a batch of few rows.
+pub(crate) fn overhead(batch: &RecordBatch) -> usize {
+    const COLUMN_BYTES: usize = 256;
+    COLUMN_BYTES * batch.num_columns().max(1)
+}
+
+/// Whether its buffers are much larger than its rows, as those of a slice, a view or a dictionary may be.
+pub(crate) fn has_slack(batch: &RecordBatch) -> bool {
+    let buffers: usize = batch.columns().iter().map(|array| array.get_buffer_memory_size()).sum();
+    buffers > 2 * weight(batch) + overhead(batch)
+}
+
 /// A copy that keeps no other memory alive.
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     rebuild(batch, batch.num_rows(), |index| Ok(column::compact(batch.column(index))))
@@ -143,9 +155,7 @@ pub(crate) struct Coalescer {
 impl Coalescer {
     /// Returns what is ready, in order. A morsel is ready when it has reached either part of `enough`.
     pub fn push(&mut self, morsel: Morsel, enough: Size) -> Vec<Self> {
-        // What Arrow's own objects take for each column, so that a million tiny batches do not pile up.
-        const COLUMN_BYTES: usize = 256;
-        let bytes = weight(&morsel.batch) + COLUMN_BYTES * morsel.batch.num_columns().max(1);
+        let bytes = weight(&morsel.batch) + overhead(&morsel.batch);
         let is_enough = |rows, bytes| rows >= enough.rows || bytes >= enough.bytes;
         let follows = morsel.first_row == self.first_row + self.rows as u64;
         let mut ready = Vec::new();

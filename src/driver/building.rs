@@ -58,6 +58,8 @@ pub(super) fn make_table(
     crew.assign(Some(building.clone()));
     loop {
         let is_spilling = build.is_spilling();
+        // Splitting copies the rows anyway.
+        feed.is_kept = !is_spilling;
         let Some(morsel) = feed.next(context, context.least_morsel(is_spilling), context.space.morsel)?
         else {
             break;

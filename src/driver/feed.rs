@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Input;
-use crate::batches::{Coalescer, Morsel, Size, weight};
+use crate::batches::{Coalescer, Morsel, Size, compact, weight};
 use crate::memory::{Charge, Reservation};
 use crate::operator::Context;
 use crate::side::Both;
@@ -23,12 +23,24 @@ pub(super) struct Feed {
     has_ended: bool,
     /// Whether keeping a morsel would keep much else of its batch alive.
     pub pins_more: bool,
+    /// Whether its rows are kept for long: it is built, or may yet be.
+    pub is_kept: bool,
 }
 
 impl Feed {
     pub fn new(input: Input, stored: Arc<Stored>) -> Self {
         let (coalescer, ahead) = Default::default();
-        Self { input, stored, coalescer, ahead, paid: None, rows: 0, has_ended: false, pins_more: false }
+        Self {
+            input,
+            stored,
+            coalescer,
+            ahead,
+            paid: None,
+            rows: 0,
+            has_ended: false,
+            pins_more: false,
+            is_kept: false,
+        }
     }
 
     /// The number of rows, if the input gave it or has ended.
@@ -44,9 +56,16 @@ impl Feed {
             self.has_ended = true;
             return self.coalescer.flush(&mut self.ahead).map(|()| 0);
         };
-        let morsel = Morsel { batch: self.stored.project(&whole)?, first_row: self.rows };
+        let mut morsel = Morsel { batch: self.stored.project(&whole)?, first_row: self.rows };
         self.rows += morsel.rows() as u64;
         self.pins_more |= Stored::pins_more(&whole, &morsel.batch);
+        if self.is_kept && context.must_compact(&morsel.batch) {
+            // Small batches wait in numbers. Larger ones are copied a morsel at a time, by the workers.
+            match weight(&morsel.batch) <= context.space.morsel.bytes {
+                true => morsel.batch = compact(&morsel.batch)?,
+                false => self.pins_more = true,
+            }
+        }
         if morsel.rows() > 0 {
             self.coalescer.feed(morsel, least, &mut self.ahead)?;
         }
@@ -83,7 +102,9 @@ impl Feed {
     /// Reads one batch and keeps it. Says whether there is memory for another.
     fn read_ahead(&mut self, context: &Context) -> Result<bool> {
         self.check(context)?;
+        self.is_kept = true;
         let (bytes, budget) = (self.read(context, context.least_morsel(false))?, &context.space.budget);
+        self.is_kept = false;
         let (reservation, charges) = self.paid.get_or_insert_with(|| (budget.reservation(), Vec::new()));
         charges.push(budget.charge(bytes));
         Ok(reservation.try_grow(bytes) && reservation.bytes() < budget.limit() / 8)

@@ -219,7 +219,7 @@ impl Build {
 impl Shared {
     fn push(&self, input: RecordBatch, first_row: Option<u64>) -> Result<()> {
         let batch = self.context.control.run(|| self.stored.project(&input))?;
-        let copy = Stored::pins_more(&input, &batch);
+        let copy = Stored::pins_more(&input, &batch) || self.context.must_compact(&batch);
         self.push_projected(batch, first_row, copy)
     }
 
@@ -255,6 +255,7 @@ impl Shared {
         for mut rest in morsels.into_morsels()? {
             while let Some(mut morsel) = rest.cut(size(intake.is_splitting())) {
                 go_on()?;
+                self.context.allow_for(&morsel.batch);
                 if copy && !intake.is_splitting() {
                     morsel.batch = compact(&morsel.batch)?;
                 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
 use super::Control;
-use crate::batches::Size;
+use crate::batches::{Size, has_slack, weight};
 use crate::key::KeyTypes;
 use crate::memory::{Budget, KIB, MIB, Recycler, Reservation, show_size};
 use crate::probe::Delivery;
@@ -83,6 +84,24 @@ impl Context {
             constant_hash: resources.stress.constant_hash,
         });
         Ok(Arc::new(Self { resources, control, space, threads, queue_depth, working: working.into() }))
+    }
+
+    /// Whether `batch` must be copied to be kept. Only its rows are paid for, and nobody else may hold the rest.
+    /// Without a limit that risk is taken, since most such batches are slices of a table that the caller holds.
+    pub fn must_compact(&self, batch: &RecordBatch) -> bool {
+        self.resources.memory_limit.is_some() && has_slack(batch)
+    }
+
+    /// A morsel of one huge row is larger than the working memory allows for, so that grows where it can.
+    /// It grows a little with each, lest a lone one push a table out.
+    pub(super) fn allow_for(&self, morsel: &RecordBatch) {
+        let bytes = if morsel.num_rows() == 1 { weight(morsel) } else { 0 };
+        if bytes > self.space.morsel.bytes {
+            let most = (self.threads * MORSELS_PER_THREAD * bytes).min(self.space.budget.limit() / 4 * 3);
+            let mut working = self.working.lock();
+            let more = most.saturating_sub(working.bytes()).min(2 * bytes);
+            let _ = working.try_grow(more);
+        }
     }
 
     /// The least memory limit under which a table that takes `cost` would not spill.

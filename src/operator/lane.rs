@@ -212,6 +212,7 @@ impl Lane {
             (self.input, self.pinned) = (None, None);
         }
         let Some(morsel) = morsel else { return Ok(None) };
+        probe.context.allow_for(&morsel.batch);
         if plan.logic == Logic::General && probe.near == Side::Right {
             let nulls = unknowns(&morsel.batch, &plan.direct.keys.right, &plan.direct.nulls_equal);
             if probe.table.0.facts.has_null_key || nulls.iter().any(Option::is_some) {

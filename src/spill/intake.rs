@@ -10,7 +10,7 @@ use super::codec::copy_rows;
 use super::pile::does_not_fit;
 use super::{Destination, Piece, Pile, Router, Sink, Space};
 use crate::Result;
-use crate::batches::{Coalescer, Morsel, Size, rebuild, weight};
+use crate::batches::{Coalescer, Morsel, Size, overhead, rebuild, weight};
 use crate::memory::{Charge, Reservation};
 use crate::spec::Stored;
 use crate::table::{MOST_ROWS, Request};
@@ -96,10 +96,10 @@ impl Intake {
     }
 
     fn hold(&self, morsel: Morsel) -> Held {
-        let weight = weight(&morsel.batch);
+        let (weight, overhead) = (weight(&morsel.batch), overhead(&morsel.batch));
         Held {
-            cost: self.request.cost(morsel.rows(), weight),
-            _charge: self.space.budget.charge(weight),
+            cost: self.request.cost(morsel.rows(), weight) + overhead,
+            _charge: self.space.budget.charge(weight + overhead),
             morsel,
         }
     }
@@ -254,8 +254,10 @@ impl State {
         let late =
             self.partitions.iter().position(|partition| partition.is_evicted && !partition.held.is_empty());
         // Until all batches are split, partitions are small, and evicting them would free little.
+        // But splitting many columns many ways takes more memory than it frees, and then eviction cannot wait.
+        let has_swollen = self.cost > self.reservation.bytes() / 16 * 17 + space.morsel.bytes;
         let victim = late.or_else(|| {
-            let must_evict = self.whole.is_empty() && !self.fits(0, 0, space);
+            let must_evict = (self.whole.is_empty() || has_swollen) && !self.fits(0, 0, space);
             (0..self.partitions.len()).max_by_key(|&at| self.partitions[at].cost).filter(|_| must_evict)
         })?;
         let partition = &mut self.partitions[victim];

@@ -8,6 +8,7 @@ mod interleavings;
 mod large;
 mod limits;
 mod manual;
+mod memory;
 mod model;
 mod plans;
 mod process;

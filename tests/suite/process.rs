@@ -22,7 +22,13 @@ fn run_alone(name: &str, work: impl FnOnce(&Path)) -> ExitStatus {
     }
     let (folder, mut command) =
         (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
-    let output = command.args(["--exact", "--nocapture", name]).env(FOLDER, folder.path()).output().unwrap();
+    // A fixed threshold makes glibc give back what is freed, so that resident memory is memory in use.
+    let output = command
+        .args(["--exact", "--nocapture", name])
+        .env(FOLDER, folder.path())
+        .env("MALLOC_MMAP_THRESHOLD_", "65536")
+        .output()
+        .unwrap();
     print!("{}", String::from_utf8_lossy(&output.stderr));
     assert_no_trace_in(folder.path());
     output.status

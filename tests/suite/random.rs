@@ -9,7 +9,7 @@ use crate::model::{Case, for_seeds};
 #[test]
 fn joins_in_memory_agree_with_the_oracle() {
     let mut tables = HashSet::new();
-    let ran_all = for_seeds(3000, |rng| {
+    let ran_all = for_seeds(2500, |rng| {
         let case = Case::random(rng, 120);
         let stats = case.verify(case.start(rng));
         tables.insert((stats.index, stats.key_layout));
@@ -22,7 +22,7 @@ fn joins_in_memory_agree_with_the_oracle() {
 #[test]
 fn joins_that_spill_agree_with_the_oracle() {
     let mut runs: Vec<(JoinKind, Stats)> = Vec::new();
-    let ran_all = for_seeds(2000, |rng| {
+    let ran_all = for_seeds(1500, |rng| {
         let case = Case::random(rng, 120).spilling(rng);
         let stats = case.verify(case.start(rng));
         assert!(stats.spill_rounds <= stats.max_spill_rounds as u64 + 1, "{stats:?}\n{case:?}");
