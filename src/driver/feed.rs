@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+
 use super::Input;
 use crate::batches::{Coalescer, Morsel, Size, compact, weight};
 use crate::memory::{Charge, Reservation};
@@ -48,17 +50,17 @@ impl Feed {
         if self.has_ended { Some(self.rows) } else { self.input.rows().map(|rows| rows.max(self.rows)) }
     }
 
-    /// Reads one batch, and returns what it weighs.
-    fn read(&mut self, context: &Context, least: Size) -> Result<usize> {
+    /// Reads one batch, and returns it as it came.
+    fn read(&mut self, context: &Context, least: Size) -> Result<Option<RecordBatch>> {
         let (next, waited) = self.input.read(self.stored.side);
         context.control.record(|stats| stats.input_wait_seconds += waited.as_secs_f64());
         let Some(whole) = next? else {
             self.has_ended = true;
-            return self.coalescer.flush(&mut self.ahead).map(|()| 0);
+            return self.coalescer.flush(&mut self.ahead).map(|()| None);
         };
         let mut morsel = Morsel { batch: self.stored.project(&whole)?, first_row: self.rows };
         self.rows += morsel.rows() as u64;
-        self.pins_more |= Stored::pins_more(&whole, &morsel.batch);
+        self.pins_more = self.pins_more || Stored::pins_more(&whole, &morsel.batch);
         if self.is_kept && context.must_compact(&morsel.batch) {
             // Small batches wait in numbers. Larger ones are copied a morsel at a time, by the workers.
             match weight(&morsel.batch) <= context.space.morsel.bytes {
@@ -69,7 +71,7 @@ impl Feed {
         if morsel.rows() > 0 {
             self.coalescer.feed(morsel, least, &mut self.ahead)?;
         }
-        Ok(weight(&whole))
+        Ok(Some(whole))
     }
 
     /// The next morsel, between `least` and `most` in size.
@@ -103,7 +105,8 @@ impl Feed {
     fn read_ahead(&mut self, context: &Context) -> Result<bool> {
         self.check(context)?;
         self.is_kept = true;
-        let (bytes, budget) = (self.read(context, context.least_morsel(false))?, &context.space.budget);
+        let bytes = self.read(context, context.least_morsel(false))?.map_or(0, |batch| weight(&batch));
+        let budget = &context.space.budget;
         self.is_kept = false;
         let (reservation, charges) = self.paid.get_or_insert_with(|| (budget.reservation(), Vec::new()));
         charges.push(budget.charge(bytes));

@@ -63,6 +63,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
 }
 
+/// Starts to load every line of `bytes`, where the hardware would not or would stop at each page.
+pub(crate) fn prefetch_all(bytes: &[u8]) {
+    bytes.chunks(64).for_each(|line| prefetch(line.as_ptr()));
+}
+
 /// How many flags are set.
 #[inline(always)]
 pub(crate) fn count(flags: &[u8]) -> usize {

@@ -46,7 +46,7 @@ pub(super) fn encode(
     // A column at a time, so that it stays in cache while every block takes its rows from it.
     for (fixed, nulls) in &fixed {
         // The blocks' reads are too scattered for the hardware to prefetch.
-        fixed.bytes.chunks(64).for_each(|line| crate::simd::prefetch(line.as_ptr()));
+        crate::simd::prefetch_all(&fixed.bytes);
         for (rows, cursor) in lists.iter().zip(&mut cursors) {
             let bits = nulls.map(|nulls| gather_bits(nulls.inner(), rows));
             let bits = bits.as_ref().map_or(&[][..], |bits| &bits.values()[..rows.len().div_ceil(8)]);

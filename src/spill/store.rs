@@ -134,6 +134,7 @@ impl Store {
         let window = unsafe { MmapOptions::new().offset(extent.offset).len(extent.len).map(&file.file) }
             .map_err(fail)?;
         populate(&window).map_err(fail)?;
+        crate::simd::prefetch_all(&window);
         if xxh3_64(&window) != extent.checksum || self.reads.springs() {
             return Err(fail(io::Error::other("a block is damaged: its checksum does not match")));
         }
