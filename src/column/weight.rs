@@ -40,7 +40,11 @@ fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
         }
         Layout::Struct { fields } => fields.iter().map(|field| weight_of(field, spans)).sum(),
         // Finding the entries in use takes longer than a join does, so a light dictionary counts whole.
-        Layout::Dictionary { values, .. } if rows >= 1024.max(values.len()) && weight(values) <= 16 * rows => weight(values),
+        Layout::Dictionary { values, .. }
+            if rows >= 1024.max(values.len()) && weight(values) <= 16 * rows =>
+        {
+            weight(values)
+        }
         Layout::Dictionary { values, .. } => {
             let (used, _) = rank(extents().iter().map(|entry| entry.start).collect(), values.len());
             weight_of(values, &used.into_iter().map(|entry| Span::row(0, entry)).collect::<Spans>())

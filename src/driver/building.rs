@@ -68,6 +68,7 @@ pub(super) fn make_table(
         if !is_spilling && !copy && context.resources.stress.morsel_rows.is_none() {
             // Merely keeping a morsel is less work than handing it over.
             build.push_morsel(morsel, false)?;
+            work_until(crew, feed, &|| !build.is_behind())?;
             continue;
         }
         building.unpushed.fetch_add(1, AcqRel);

@@ -18,8 +18,9 @@ const MAPPED_FROM: usize = MIB + 1;
 /// Under a tight limit smaller blocks are mapped too, as the allocator may keep what is freed.
 const MAPPED_FROM_WHEN_TIGHT: usize = 128 * KIB;
 
+#[expect(dead_code, reason = "each variant only owns the memory")]
 enum Owner {
-    Heap(#[expect(dead_code, reason = "it only owns the memory")] Vec<u8>),
+    Heap(Vec<u8>),
     Mapping(MmapMut),
 }
 
@@ -28,7 +29,7 @@ pub(crate) struct Block {
     start: NonNull<u8>,
     len: usize,
     charge: Option<Charge>,
-    owner: Owner,
+    _owner: Owner,
 }
 
 // SAFETY: a block owns its bytes, like a `Vec<u8>`.
@@ -56,31 +57,22 @@ impl Block {
         let mut bytes: Vec<u8> = bytemuck::try_zeroed_vec(len + CACHE_LINE).ok()?;
         let start = bytes.as_mut_ptr();
         let start = NonNull::new(start.wrapping_add(start.align_offset(CACHE_LINE)))?;
-        Some(Self { start, len, charge: None, owner: Owner::Heap(bytes) })
+        Some(Self { start, len, charge: None, _owner: Owner::Heap(bytes) })
     }
 
     fn map(len: usize, size: usize) -> Option<Self> {
         let mut mapping = MmapMut::map_anon(size + HUGE_PAGE).ok()?;
         let skip = mapping.as_ptr().align_offset(HUGE_PAGE);
+        // Pages are left to fault in: populating them would hold up every other thread's `mmap`.
         // Only advice: without huge pages the block is slower, and otherwise the same.
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, skip, size);
         let start = NonNull::new(mapping.as_mut_ptr().wrapping_add(skip))?;
-        Some(Self { start, len, charge: None, owner: Owner::Mapping(mapping) })
+        Some(Self { start, len, charge: None, _owner: Owner::Mapping(mapping) })
     }
 
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    /// Faults the pages of `bytes` in with one call. Without huge pages that beats a fault for each.
-    pub fn populate(&self, bytes: Range<usize>) {
-        #[cfg(target_os = "linux")]
-        if let Owner::Mapping(mapping) = &self.owner {
-            let offset = self.start.addr().get() - mapping.as_ptr().addr() + bytes.start;
-            // Only advice: pages that it leaves out come when they are touched.
-            let _ = mapping.advise_range(memmap2::Advice::PopulateWrite, offset, bytes.len());
-        }
     }
 
     /// The bytes, for tasks that write to scattered rows of one block.

@@ -160,6 +160,11 @@ impl Build {
         matches!(&*self.0.state.read(), State::Taking(intake) if intake.is_splitting())
     }
 
+    /// Whether `work` has tasks although the table is not sealed.
+    pub(crate) fn is_behind(&self) -> bool {
+        matches!(&*self.0.state.read(), State::Taking(intake) if intake.is_behind())
+    }
+
     pub(crate) fn is_made(&self) -> bool {
         matches!(*self.0.state.read(), State::Made(_))
     }
@@ -183,13 +188,14 @@ impl Build {
     }
 
     /// Runs one pending task, from any number of threads at once.
-    /// It says `Working`, `Blocked` (also before `seal`) or `Finished`.
+    /// It says `Working`, `Blocked` (mostly so before `seal`) or `Finished`.
     pub fn work(&self, waker: &Waker) -> Result<Step> {
         let (shared, control) = (&self.0, &self.0.context.control);
         control.step(waker, || {
             let making = match &*shared.state.read() {
                 State::Making(making) => making.clone(),
                 State::Made(_) => return Ok(Step::Finished),
+                State::Taking(intake) if intake.split_next()? => return Ok(Step::Working),
                 State::Taking(_) | State::Failed => return Ok(Step::Blocked),
             };
             match making.builder.work()? {
@@ -273,7 +279,8 @@ impl Shared {
         // A reusable table stays in memory while its probes restore the rest.
         let limit = context.space.budget.limit();
         let most_cost = if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit };
-        let Admitted { morsels, reservation, spilled, cost_of_all } = intake.finish(most_cost)?;
+        let Admitted { morsels, reservation, spilled, cost_of_all } =
+            intake.finish(most_cost, &|| context.control.check())?;
         context.control.record(|stats| {
             stats.needed_memory_bytes = context.limit_for(cost_of_all) as u64;
             stats.spill_rounds = spilled.is_some().into();

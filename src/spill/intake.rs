@@ -110,15 +110,18 @@ impl Intake {
         let mut state = self.state.lock();
         state.cost_of_all += held.cost;
         if state.partitions.is_empty() {
-            if state.fits(held.cost, held.morsel.rows(), &self.space) {
-                state.count_in(&held);
-                state.whole.push(held);
-                return Ok(());
+            if !state.fits(held.cost, held.morsel.rows(), &self.space) {
+                if !self.space.store.is_allowed {
+                    let others =
+                        self.space.budget.limit() - self.space.budget.room() - state.reservation.bytes();
+                    return Err(does_not_fit(&self.space, others + state.cost_of_all));
+                }
+                // The splitting is left to later calls, which several threads can share.
+                state.partitions.resize_with(self.router.partitions(), Partition::default);
             }
-            if !self.space.store.is_allowed {
-                let others = self.space.budget.limit() - self.space.budget.room() - state.reservation.bytes();
-                return Err(does_not_fit(&self.space, others + state.cost_of_all));
-            }
+            state.count_in(&held);
+            state.whole.push(held);
+            return Ok(());
         }
         drop(state);
         self.split_whole(go_on)?;
@@ -141,14 +144,23 @@ impl Intake {
 
     fn split_whole(&self, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
         self.state.lock().partitions.resize_with(self.router.partitions(), Partition::default);
-        loop {
-            go_on()?;
-            let mut state = self.state.lock();
-            let Some(held) = state.whole.pop() else { return Ok(()) };
-            state.count_out(&held);
-            drop(state);
-            self.split(&held.morsel)?;
-        }
+        while go_on().and_then(|()| self.split_next())? {}
+        Ok(())
+    }
+
+    /// Whether batches from before the first refusal are still to be split.
+    pub fn is_behind(&self) -> bool {
+        self.state.lock().is_behind()
+    }
+
+    /// Splits one such batch, and says whether there was one.
+    pub fn split_next(&self) -> Result<bool> {
+        let mut state = self.state.lock();
+        let is_behind = state.is_behind();
+        let Some(held) = state.whole.pop_if(|_| is_behind) else { return Ok(false) };
+        state.count_out(&held);
+        drop(state);
+        self.split(&held.morsel).map(|()| true)
     }
 
     fn split(&self, morsel: &Morsel) -> Result<()> {
@@ -209,12 +221,13 @@ impl Intake {
     }
 
     /// If anything has spilled, what stays in memory is first cut down to `most_cost_if_spilled`.
-    pub fn finish(self, most_cost_if_spilled: usize) -> Result<Admitted> {
+    pub fn finish(self, most_cost_if_spilled: usize, go_on: &dyn Fn() -> Result<()>) -> Result<Admitted> {
         if self.is_splitting() {
+            self.split_whole(go_on)?;
             let mut state = self.state.lock();
             state.most_cost = state.most_cost.min(most_cost_if_spilled);
             drop(state);
-            self.evict_as_needed(&|| Ok(()))?;
+            self.evict_as_needed(go_on)?;
         }
         let State { whole: mut held, partitions, mut reservation, cost, cost_of_all, .. } =
             self.state.into_inner();
@@ -232,6 +245,10 @@ impl Intake {
 }
 
 impl State {
+    fn is_behind(&self) -> bool {
+        !self.partitions.is_empty() && !self.whole.is_empty()
+    }
+
     fn count_in(&mut self, held: &Held) {
         (self.rows, self.cost) = (self.rows + held.morsel.rows(), self.cost + held.cost);
     }

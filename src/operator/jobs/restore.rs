@@ -74,7 +74,13 @@ impl Job for Restore {
         let cost = |side: Side| requests[side].cost(self.piles[side].rows, self.piles[side].weight);
         let usual = probe.near.other();
         let cheaper = if cost(usual.other()) < cost(usual) { usual.other() } else { usual };
-        let side = if let Remedy::ChunksOf(side) = self.remedy { side } else { cheaper };
+        // The side that was chosen to be built tends to have the unique keys, which is worth some size.
+        let stays = cost(usual) <= bench.share.min(2 * cost(cheaper)) && context.space.table_rows.is_none();
+        let side = match self.remedy {
+            Remedy::ChunksOf(side) => side,
+            _ if stays => usual,
+            _ => cheaper,
+        };
 
         // The working memory always has room for a small table.
         let least = 2 * context.space.morsel.bytes;

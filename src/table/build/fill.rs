@@ -264,8 +264,6 @@ impl Round for Fill {
             if self.met_duplicate.load(Relaxed) || self.crowded.load(Relaxed) {
                 break;
             }
-            let bytes = len * size_of::<Bucket>();
-            self.buckets.block.populate(partition * bytes..(partition + 1) * bytes);
             // SAFETY: the partitions' buckets do not overlap, and each partition has one task.
             let buckets = unsafe { self.buckets.block.part(partition * len..(partition + 1) * len) };
             vectorized!(self.input.surveyed.request.level, simd => {

@@ -138,7 +138,7 @@ impl Round for Scatter {
         out.get_or_init(|| cursors.iter().map(|start| first as u32 + start).collect());
 
         let bytes = first * rows.stride..(first + len) * rows.stride;
-        rows.block.populate(bytes.clone());
+
         // SAFETY: the groups' rows do not overlap, and each group has one task.
         let region = unsafe { rows.block.part::<u8>(bytes) };
         let (mut scratch, mut places, mut done) = (KeyScratch::default(), [0; STAGE], 0);
