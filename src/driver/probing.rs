@@ -39,6 +39,7 @@ struct Busy {
 struct Board {
     input: VecDeque<Morsel>,
     input_has_ended: bool,
+    #[expect(clippy::vec_box, reason = "lanes are large, and move in and out under the lock")]
     hungry: Vec<Box<Lane>>,
     busy: Vec<Busy>,
     blocked: Vec<Busy>,

@@ -270,15 +270,12 @@ fn hash_long(texts: &[&[u8]], hashes: &mut [u64]) {
     hashes.iter_mut().zip(texts).for_each(|(hash, text)| *hash = xxh3_64_with_seed(text, *hash));
 }
 
-/// Calls `visit(first row, hashes, usable)` for each stage of `keys`.
+/// It is given the first row of a stage, its hashes, and which of its keys can match.
+type VisitHashes<'a> = dyn FnMut(usize, &[u64], &[u8]) + 'a;
+
+/// Calls `visit` for each stage of `keys`.
 /// These hashes depend on the types and the seed alone, and not on what the build side holds.
-pub(crate) fn hash_rows(
-    level: Level,
-    types: &KeyTypes,
-    keys: &Keys,
-    seed: u64,
-    visit: &mut dyn FnMut(usize, &[u64], &[u8]),
-) {
+pub(crate) fn hash_rows(level: Level, types: &KeyTypes, keys: &Keys, seed: u64, visit: &mut VisitHashes) {
     let layout = KeyLayout::new(&KeyProfile::universal(types), false, seed, false);
     let (mut scratch, mut hashes) = (KeyScratch::default(), [0; STAGE]);
     vectorized!(level, _ => for first in (0..keys.rows).step_by(STAGE) {

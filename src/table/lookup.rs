@@ -146,8 +146,8 @@ impl HashTable {
     fn narrow_runs(&self, keys: &Encoded, hits: &[u32], words: &mut [u64], found: &mut [u8]) {
         let rows = self.rows.store();
         for at in hits.iter().map(|&at| at as usize) {
-            // SAFETY: as in `confirm`.
             let equal = |&row: &usize| {
+                // SAFETY: as in `confirm`.
                 keys.words_equal(at, rows.row(row)) && unsafe { keys.long_texts_equal(at, rows.row(row)) }
             };
             let run = Run(words[at]).rows();

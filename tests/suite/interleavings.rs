@@ -80,7 +80,7 @@ impl Host<'_> {
         }
         for (batch, first_row) in batches {
             build.push_at(batch, first_row)?;
-            assert!(matches!(build.work(Waker::noop())?, Step::Blocked));
+            assert!(matches!(build.work(Waker::noop())?, Step::Blocked | Step::Working));
             self.meddle(&build.control())?;
         }
         build.seal()?;

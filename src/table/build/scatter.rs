@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use super::{Next, Round, Surveyed, fill, sole, stages};
 use crate::Result;
 use crate::key::KeyScratch;
-use crate::raw::{PickedMut, RowStore};
-use crate::simd::{STAGE, vectorized};
+use crate::raw::PickedMut;
+use crate::simd::{STAGE, prefetch, vectorized};
 use crate::table::Rows;
 use crate::table::bucket::partition_of;
 
@@ -55,16 +55,14 @@ impl Entries {
         mut visit: impl FnMut(usize, u64, &[u64]) -> Result<(), E>,
     ) -> Result<(), E> {
         let (words, stride) = (self.rows.block.values::<u64>(), self.rows.stride / 8);
-        let whole = RowStore { skip: 0, ..self.rows.store() };
+
         let mut segments = segments.peekable();
         while let Some(segment) = segments.next() {
             // Segments are too short for the hardware to prefetch.
-            let mut upcoming = segments.peek().map_or(0, |next| next.start);
-            for (entry, number) in
-                words[segment.start * stride..segment.end * stride].chunks_exact(stride).zip(segment)
-            {
-                crate::simd::prefetch(whole.bytes.as_ptr().wrapping_add(upcoming * whole.stride));
-                upcoming += 1;
+            let next = segments.peek().map_or(0, |next| next.start);
+            let entries = words[segment.start * stride..segment.end * stride].chunks_exact(stride);
+            for ((entry, number), upcoming) in entries.zip(segment).zip(next..) {
+                prefetch(words.as_ptr().wrapping_add(upcoming * stride));
                 visit(number, entry[0], &entry[1..])?;
             }
         }
