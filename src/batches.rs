@@ -155,7 +155,8 @@ pub(crate) struct Coalescer {
 impl Coalescer {
     /// Returns what is ready, in order. A morsel is ready when it has reached either part of `enough`.
     pub fn push(&mut self, morsel: Morsel, enough: Size) -> Vec<Self> {
-        let bytes = if morsel.rows() < enough.rows { weight(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
+        let bytes =
+            if morsel.rows() < enough.rows { weight(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
         let is_enough = |rows, bytes| rows >= enough.rows || bytes >= enough.bytes;
         let follows = morsel.first_row == self.first_row + self.rows as u64;
         let mut ready = Vec::new();

@@ -16,16 +16,30 @@ pub(crate) fn shared_budget() -> usize {
     })
 }
 
-/// The CPUs that the process may use. Asking takes as long as a small join, so each process asks once.
+/// The CPUs that the process may use. Reading its quota takes as long as a small join, so that is
+/// done again only when the affinity has changed.
 pub(crate) fn cpus() -> usize {
-    static PROCESS_AND_CPUS: AtomicU64 = AtomicU64::new(0);
-    let (process, known) = (u64::from(std::process::id()), PROCESS_AND_CPUS.load(Relaxed));
-    if known >> 32 == process {
+    static AFFINITY_AND_CPUS: AtomicU64 = AtomicU64::new(u64::MAX);
+    let (affinity, known) = (affinity(), AFFINITY_AND_CPUS.load(Relaxed));
+    if known >> 32 == affinity {
         return known as u32 as usize;
     }
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    PROCESS_AND_CPUS.store(process << 32 | cpus as u64, Relaxed);
+    AFFINITY_AND_CPUS.store(affinity << 32 | cpus as u64, Relaxed);
     cpus
+}
+
+/// How many CPUs the thread may run on, or 0 if that is not known.
+fn affinity() -> u64 {
+    #[cfg(target_os = "linux")]
+    // SAFETY: a `cpu_set_t` is plain data, and the call writes at most its size.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&set), &raw mut set);
+        libc::CPU_COUNT(&set) as u64
+    }
+    #[cfg(not(target_os = "linux"))]
+    0
 }
 
 fn physical_memory() -> usize {
