@@ -36,9 +36,12 @@ struct Arguments {
     timing: bool,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run(Arguments::parse()).await {
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if arguments.memory_limit.is_none() {
+        keep_freed_memory();
+    }
+    match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("keyweld-sql: {}", error.strip_backtrace());
@@ -47,6 +50,18 @@ async fn main() -> ExitCode {
     }
 }
 
+/// Until it has seen a large block freed, glibc returns each Parquet page's buffer to the kernel, and a scan
+/// faults it in again. These are the highest thresholds that it would reach by itself.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes no pointers, and no other thread has started yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+    }
+}
+
+#[tokio::main]
 async fn run(arguments: Arguments) -> Result<()> {
     let context = connect(&arguments).await?;
     let script = io::read_to_string(io::stdin())?;
