@@ -28,3 +28,13 @@ mod build;
 mod filter;
 
 mod probe;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_header_is_the_generated_one() {
+        let generated = include_str!(concat!(env!("OUT_DIR"), "/keyweld.h"));
+        let fix = concat!("cp ", env!("OUT_DIR"), "/keyweld.h include/");
+        assert!(include_str!("../../include/keyweld.h") == generated, "the header is out of date: {fix}");
+    }
+}
