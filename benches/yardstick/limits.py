@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import keyweld
 import numpy as np
 import pyarrow as pa
-from spill import MIB, resident
 from workloads import BATCH_ROWS, M
+
+from spill import MIB, resident
 
 
 def stream(rows: int, columns: list[str], step: int) -> pa.RecordBatchReader:

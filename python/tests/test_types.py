@@ -90,3 +90,19 @@ def test_keys(path, way):
         result = pa.table(keyweld.join(*inputs, **options))
         expected = [(i, j) for i, a in enumerate(keys) for j, b in enumerate(keys) if a == b]
         assert sorted(zip(*result.to_pydict().values(), strict=True)) == expected, field
+
+
+@pytest.mark.parametrize("build", ["left", "right"])
+def test_an_ordered_dictionary_keeps_its_order_through_a_spill(build):
+    sizes = pa.array([f"size {999 - code}" for code in range(1000)])
+    rows = range(200_000)
+    codes = pa.array([row * 7 % 1000 for row in rows], pa.int16())
+    right = pa.table({"k": pa.array(rows), "size": pa.DictionaryArray.from_arrays(codes, sizes, ordered=True)})
+    left = pa.table({"k": pa.array(range(-100, 200_000))})
+    options = {"how": "left", "ordered": True, "reorder": True, "memory_limit": "16MiB"}
+    joined = keyweld.join(left, right, on="k", build=build, **options)
+    column = pa.table(joined)["size"]
+    assert joined.stats["spilled_bytes"] > 0
+    assert column.type.ordered
+    assert all(chunk.dictionary == sizes for chunk in column.chunks)
+    assert column.to_pylist() == [None] * 100 + right["size"].to_pylist()

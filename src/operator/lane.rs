@@ -140,7 +140,7 @@ impl Lane {
                 stats.output_rows += batch.num_rows() as u64;
                 stats.output_batches += 1;
             });
-            Ok(Step::Output(batch))
+            self.probe.plan.restore_categories(batch).map(Step::Output)
         })
     }
 

@@ -1,6 +1,7 @@
 //! What to join: options, their checks, and the plan that they give.
 
 mod bind;
+mod categories;
 mod columns;
 mod condition;
 mod kind;

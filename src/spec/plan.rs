@@ -6,8 +6,9 @@ use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
+use super::categories::Categories;
 use super::{Condition, Policy};
-use crate::batches::{Morsel, assemble, weight};
+use crate::batches::{Morsel, assemble, rebuild, weight};
 use crate::expr::Predicate;
 use crate::key::KeyTypes;
 use crate::side::Both;
@@ -23,13 +24,18 @@ pub(crate) struct Stored {
     pub schema: SchemaRef,
     /// `schema`, followed by the row's number in the input.
     pub numbered: SchemaRef,
+    /// The stored columns that are ordered dictionaries.
+    ordered: Vec<(usize, Categories)>,
 }
 
 impl Stored {
     pub(super) fn new(side: Side, input: SchemaRef, columns: Vec<usize>) -> Self {
         let fields: Vec<FieldRef> = columns.iter().map(|&column| input.fields()[column].clone()).collect();
         let numbered = fields.iter().cloned().chain([Arc::new(number_field(side))]).collect::<Vec<_>>();
+        let ordered = (0..fields.len()).filter(|&column| fields[column].dict_is_ordered() == Some(true));
+        let ordered = ordered.map(|column| (column, Categories::default())).collect();
         Self {
+            ordered,
             side,
             input,
             columns,
@@ -61,6 +67,7 @@ impl Stored {
                 field.data_type()
             )));
         }
+        self.ordered.iter().for_each(|(column, categories)| categories.note(&columns[*column]));
         assemble(&self.schema, columns, batch.num_rows()).map_err(|cause| refuse(cause.to_string()))
     }
 
@@ -197,6 +204,24 @@ impl Plan {
     pub fn recipe(&self, build: Side, has_spilled: bool) -> &Arc<Recipe> {
         let must_sort = has_spilled || build == Side::Left || self.logic == Logic::General;
         self.sorted.as_ref().filter(|_| must_sort).unwrap_or(&self.direct)
+    }
+
+    /// An output batch whose ordered dictionaries are those of the inputs.
+    pub fn restore_categories(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        if Side::BOTH.into_iter().all(|side| self.stored[side].ordered.is_empty()) {
+            return Ok(batch);
+        }
+        rebuild(&batch, batch.num_rows(), |index| {
+            let (Pick::Slot(place) | Pick::Either(Both { left: place, .. }, _)) = self.picks[index];
+            let Slot::Column(side, column) = self.direct.shape.slots[place] else {
+                return Ok(batch.column(index).clone());
+            };
+            let categories = self.stored[side].ordered.iter().find(|(ordered, _)| *ordered == column);
+            categories.map_or_else(
+                || Ok(batch.column(index).clone()),
+                |(_, categories)| categories.restore(batch.column(index)),
+            )
+        })
     }
 
     /// Whether `recipe` reads the row numbers of `side`.
