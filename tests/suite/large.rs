@@ -198,3 +198,17 @@ fn semi_and_anti_joins_see_partitions_of_every_round() {
         assert!(joined.stats().spill_rounds > 1);
     }
 }
+
+#[test]
+fn buckets_are_sized_by_keys_and_not_by_their_duplicates() {
+    let batch = |keys: Vec<i64>| {
+        let keys: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::Int64Array::from(keys));
+        arrow_array::RecordBatch::try_from_iter([("k", keys)]).unwrap()
+    };
+    let right = batch((0..1_000_000).map(|row| (row % 3) << 50).collect());
+    let options = keyweld::Options { build: Some(keyweld::Side::Right), ..keyweld::Options::on(["k"]) };
+    let mut joined = keyweld::join(batch(vec![0, 7]), right, &options).unwrap();
+    assert_eq!(joined.by_ref().map(|batch| batch.unwrap().num_rows()).sum::<usize>(), 333_334);
+    // The keys and their hashes take 16 MB. A bucket slot for each row would add 48.
+    assert!(joined.stats().peak_memory_bytes < 32 << 20, "{}", joined.stats().peak_memory_bytes);
+}

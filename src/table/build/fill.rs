@@ -53,8 +53,10 @@ impl Partitioned {
         let sampled = hashes.len();
         hashes.sort_unstable();
         hashes.dedup();
-        let repeats = hashes.len() < sampled || hashes.len() * share < rows / 2;
-        (if repeats { hashes.len() * share } else { self.starts[partitions].div_ceil(partitions) }, repeats)
+        // Distinct keys spread evenly, so a partition far below the mean shows that others hold duplicates.
+        let mean = self.starts[partitions].div_ceil(partitions);
+        let repeats = hashes.len() < sampled || hashes.len() * share < mean / 2;
+        (if repeats { hashes.len() * share } else { mean }, repeats)
     }
 }
 
