@@ -22,7 +22,7 @@ pub(crate) struct KeyScratch {
     limbs: Box<Words>,
     present: Flags,
     usable: Flags,
-    /// Holds each long key's bytes or, in most forms of column, just where they are.
+    /// Holds the slices of each long key's bytes, and is reset for each stage.
     long: Bump,
 }
 

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{Piece, Sink, Space};
 use crate::key::{KeyTypes, hash_rows};
 use crate::memory::KIB;
+use crate::table::partition_of;
 use crate::{Result, Side};
 
 /// Blocks much smaller than this cost more in system calls than in bytes.
@@ -73,7 +74,7 @@ impl Router {
         hash_rows(space.level, &self.types, &keys, self.seed, &mut |first, hashes, usable| {
             let targets = &mut targets[first..first + hashes.len()];
             for (target, hash) in targets.iter_mut().zip(hashes) {
-                *target = numbers[((hash & mask) >> 32 << self.bits >> 32) as usize % TARGETS];
+                *target = numbers[partition_of(hash & mask, self.bits) % TARGETS];
             }
             if usable.contains(&0) {
                 for (row, (target, _)) in

@@ -104,7 +104,7 @@ impl Geometry {
 
 /// The partition that the high bits of a hash pick.
 #[inline(always)]
-pub(super) fn partition_of(hash: u64, partition_bits: u32) -> usize {
+pub(crate) fn partition_of(hash: u64, partition_bits: u32) -> usize {
     (hash >> 32 << partition_bits >> 32) as usize
 }
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
+pub(crate) use bucket::partition_of;
 pub(crate) use build::{Progress, Request, TableBuilder};
 pub(crate) use lookup::{Lookup, Run};
 pub(crate) use payload::{Field, Form, LIGHT_ROW_BYTES, RowLayout};
