@@ -8,18 +8,17 @@ A child has its parent's key, so lineitem is first given its order's customer (u
 from __future__ import annotations
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import duckdb
 import keyweld
 import pyarrow as pa
+from engines import THREADS
+from files import tpch
+from run import seconds
 
 SCHEMA: list[dict[str, object]] = [
     {"name": "customer", "key": ["custkey"]},
@@ -42,15 +41,6 @@ NESTED = """
 # The files are in key order, so this is the order that a hierarchy keeps.
 IN_ORDER = "ORDER BY c.custkey, o.orderkey, l.linenumber"
 Stream = Callable[[], pa.RecordBatchReader]
-
-
-def generate(scale: float) -> Path:
-    folder = Path(tempfile.gettempdir()) / f"keyweld-tpch-{scale}"
-    if not (folder / "lineitem.parquet").exists():
-        generator = str(Path(sys.executable).with_name("tpchgen-cli"))
-        command = [generator, "parquet", "-s", str(scale), "-T", ",".join(NARROW), "-o", str(folder)]
-        subprocess.run(command, check=True, capture_output=True)
-    return folder
 
 
 def load(db: duckdb.DuckDBPyConnection, folder: Path, narrow: bool) -> dict[str, pa.Table]:
@@ -79,19 +69,8 @@ def digest(stream: Stream, ordered: bool) -> object:
         return db.sql(f"SELECT count(*), sum(row_hash) FROM ({hashes})").fetchall()
 
 
-def seconds(stream: Callable[[], Iterable[object]], runs: int) -> float:
-    """The best of `runs`, since noise only adds time."""
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        for _ in stream():
-            pass
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def by_keyweld(tables: dict[str, pa.Table], ordered: bool, threads: int) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_stream(keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=threads))
+def by_keyweld(tables: dict[str, pa.Table], ordered: bool) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_stream(keyweld.hierarchy(SCHEMA, tables, ordered=ordered, threads=THREADS))
 
 
 def by_duckdb(db: duckdb.DuckDBPyConnection, ordered: bool) -> pa.RecordBatchReader:
@@ -101,22 +80,18 @@ def by_duckdb(db: duckdb.DuckDBPyConnection, ordered: bool) -> pa.RecordBatchRea
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--scale", default="1")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--columns", nargs="+", choices=["all", "few"], default=["all", "few"])
     args = parser.parse_args()
-    folder = generate(args.scale)
     print(f"{'ms':24}{'keyweld':>12}{'duckdb':>12}")
     for columns in args.columns:
-        with duckdb.connect(config={"threads": args.threads}) as db:
+        with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": THREADS}) as db:
             db.execute("SET enable_progress_bar = false")
-            tables = load(db, folder, narrow=columns == "few")
+            tpch("parquet", args.scale, NARROW, Path(folder))
+            tables = load(db, Path(folder), narrow=columns == "few")
             for ordered in (True, False):
-                streams = [
-                    partial(by_keyweld, tables, ordered, args.threads),
-                    partial(by_duckdb, db, ordered),
-                ]
+                streams = [partial(by_keyweld, tables, ordered), partial(by_duckdb, db, ordered)]
                 if digest(streams[0], ordered) != digest(streams[1], ordered):
                     raise SystemExit("the results differ")
                 ours, theirs = (seconds(stream, args.runs) for stream in streams)
