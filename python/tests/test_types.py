@@ -1,22 +1,30 @@
-"""Arrow's integration files, which hold every type, as payloads and as keys."""
+"""Every Arrow type, as a payload and as a key.
 
+`KEYWELD_ARROW_FILES` may name a folder of more `.arrow` files, such as Arrow's integration files.
+"""
+
+import os
 from pathlib import Path
 
+import every_type
 import pyarrow as pa
 import pytest
 
 import keyweld
 
-FILES = sorted((Path(__file__).parents[3] / "shared/data/arrow-integration").glob("*.arrow"))
-each_file = pytest.mark.parametrize("path", FILES, ids=[path.stem for path in FILES])
+
+def files():
+    if folder := os.environ.get("KEYWELD_ARROW_FILES"):
+        for path in sorted(Path(folder).glob("*.arrow")):
+            table = pa.ipc.open_file(path).read_all()
+            yield path.name, table.rename_columns([f"c{index}" for index in range(table.num_columns)])
+
+
+TABLES = dict([*every_type.tables(), *files()])
+each_table = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 each_way = pytest.mark.parametrize(
     "way", [{}, {"stress": {"table_rows": 3, "morsel_rows": 2}}], ids=["fits", "spills"]
 )
-
-
-def read(path):
-    table = pa.ipc.open_file(path).read_all()
-    return table.rename_columns([f"c{index}" for index in range(table.num_columns)])
 
 
 def numbered(table, name):
@@ -48,12 +56,11 @@ def columns(table):
             yield field, values(table.column(index))
 
 
-@each_file
+@each_table
 @each_way
 @pytest.mark.parametrize("build", ["left", "right"])
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_payloads(path, side, build, way):
-    table = read(path)
+def test_payloads(table, side, build, way):
     count = table.num_rows
     picks = pa.table({"k": [*range(count + 1), *range(0, count, 2)]})
     inputs = (numbered(table, "k"), picks) if side == "left" else (picks, numbered(table, "k"))
@@ -75,10 +82,9 @@ def can_be_key(kind):
     return not (pa.types.is_union(kind) or pa.types.is_map(kind)) and all(nested)
 
 
-@each_file
+@each_table
 @each_way
-def test_keys(path, way):
-    table = read(path)
+def test_keys(table, way):
     for field, keys in columns(table):
         side = table.select([field.name])
         options = {"on": field.name, "select": ["l", "r"], "nulls_equal": True, **way}

@@ -127,11 +127,11 @@ fn unsliced(data_type: &DataType, rows: usize, rng: &mut Rng) -> ArrayRef {
     make_array(builder.build().unwrap())
 }
 
-/// The columns of Arrow's integration files, batch by batch, if the files are beside the project.
+/// The columns, batch by batch, of the files in the folder `KEYWELD_ARROW_FILES`, such as Arrow's integration files.
 pub(crate) fn integration_columns() -> Vec<Vec<ArrayRef>> {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/arrow-integration");
+    let Some(folder) = std::env::var_os("KEYWELD_ARROW_FILES") else { return Vec::new() };
     let mut columns = Vec::new();
-    for entry in std::fs::read_dir(folder).into_iter().flatten() {
+    for entry in std::fs::read_dir(folder).unwrap() {
         let file = std::fs::File::open(entry.unwrap().path()).unwrap();
         let batches: Vec<_> = arrow_ipc::reader::FileReader::try_new(file, None).unwrap().flatten().collect();
         for column in 0..batches.first().map_or(0, RecordBatch::num_columns) {
