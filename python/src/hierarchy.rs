@@ -22,16 +22,18 @@ pub fn hierarchy(
             Value::String(path) => Hierarchy::load(path)?,
             tables => Hierarchy { tables: serde_json::from_value(tables).map_err(refuse)? },
         };
-        let query: HierarchyQuery =
+        let mut query: HierarchyQuery =
             serde_json::from_str(query).and_then(serde_json::from_value).map_err(refuse)?;
         let sources = query.tables.iter().zip(&inputs).map(|(name, given)| Source::new(given, name, checks));
         let sources: Vec<Source> = sources.collect::<Result<_>>()?;
         if sources.iter().any(Source::is_result) {
             hierarchy.join_listed(&query, &options, sources.iter().map(Source::stand_in).collect())?;
         }
-        let exclusive = sources.iter().any(Source::is_exclusive);
+        let exclusive = sources.iter().filter(|source| source.is_exclusive()).count();
+        // An ordered chain reads each input to its end before it opens the next.
+        query.ordered |= exclusive > 1;
         let inputs = sources.into_iter().map(Source::into_input).collect::<Result<_>>()?;
-        Ok(Joined::new(hierarchy.join_listed(&query, &options, inputs)?, exclusive))
+        Ok(Joined::new(hierarchy.join_listed(&query, &options, inputs)?, exclusive > 0))
     })
 }
 

@@ -66,6 +66,13 @@ def test_two_relations_of_one_connection(build):
     assert pa.table(chain).num_rows == 80_000
 
 
+def test_a_hierarchy_of_relations_of_one_connection():
+    db = duckdb.connect()
+    tables = {name: db.sql("SELECT range AS k, 1 AS c FROM range(1200000)") for name in ("a", "a.b")}
+    schema = [{"name": "a", "key": "k"}, {"name": "a.b", "key": "c"}]
+    assert pa.table(keyweld.hierarchy(schema, tables, ordered=False)).num_rows == 1_200_000
+
+
 def test_a_relation_with_a_repeated_name():
     assert rows(keyweld.join(duckdb.sql("SELECT 1 AS k, 2 AS v, 3 AS v"), RIGHT, on="k")) == [(1, 2, 3, 10)]
 
@@ -210,8 +217,9 @@ def test_hierarchy(make, tmp_path):
         keyweld.hierarchy(schema, {"p": make(LEFT), "q": make(RIGHT)})
 
 
-def test_the_examples_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_in_the_manual(page):
+    manual = (Path(__file__).parents[2] / page).read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples
     exec("\n".join(examples), {})  # noqa: S102
