@@ -45,18 +45,18 @@ mod capi;
 #[doc = include_str!("../docs/joins.md")]
 struct JoinsPage;
 
-pub use capi::ffi;
-
 pub use driver::{BuiltTable, Input, Joined, TableCache, build, join};
 pub use error::{BadValue, Error, ErrorKind, Result};
 pub use explain::{Explainer, Plan};
 pub use hierarchy::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
 pub use memory::MemoryPool;
-#[doc(hidden)]
-pub use names::suggest;
 pub use operator::Control;
 pub use side::Side;
 pub use simd::Kernel;
 pub use spec::{JoinKind, Options, PairCondition, Settings, Stress};
 pub use stats::{Phase, Stats};
-pub use value::{UNTYPED, parse_text};
+pub use value::UNTYPED;
+
+// For Keyweld's own command and Python package. They may change in any release.
+#[doc(hidden)]
+pub use {capi::ffi, names::suggest, value::parse_text};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use plan::Plan;
 
 use crate::driver::Lineage;
-use crate::{Input, Joined, Stats};
+use crate::{Joined, Stats};
 
 /// Describes a join from any thread, also after its stream was moved or dropped.
 #[derive(Clone)]
@@ -47,13 +47,5 @@ impl Joined {
     /// The plan with figures and advice. It does not read the stream: do that first.
     pub fn analyze(&self) -> Plan {
         self.explainer().analyze()
-    }
-}
-
-impl Input {
-    /// Says that the rows come from another join, so that plans show it. `Input::from(joined)` knows that itself.
-    #[must_use]
-    pub fn with_plan(self, source: Explainer) -> Self {
-        self.with_lineage(source.0)
     }
 }

@@ -30,7 +30,7 @@ pub struct Plan {
 impl Plan {
     /// The plan as one JSON object.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).unwrap_or_else(|error| Value::from(error.to_string()).to_string())
+        serde_json::to_string_pretty(self).expect("every key of a plan is text")
     }
 
     pub(super) fn new(operator: impl Into<String>) -> Self {
