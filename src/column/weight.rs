@@ -152,8 +152,9 @@ fn slot_bits(layout: Layout) -> usize {
 
 /// The bytes of those values that do not fit in their views.
 fn long_bytes(array: &dyn Array, views: &[u128], rows: Range<usize>) -> usize {
-    let nulls = array.nulls();
-    let lengths =
-        rows.filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))).map(|row| views[row] as u32);
-    lengths.map(|length| if length > MAX_INLINE_VIEW_LEN { length as usize } else { 0 }).sum()
+    let long = |&view: &u128| if view as u32 > MAX_INLINE_VIEW_LEN { view as u32 as usize } else { 0 };
+    match array.nulls() {
+        Some(nulls) => rows.filter(|&row| nulls.is_valid(row)).map(|row| long(&views[row])).sum(),
+        None => views[rows].iter().map(long).sum(),
+    }
 }
