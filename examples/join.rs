@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_cast::display::array_value_to_string;
 use keyweld::{JoinKind, Options};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub fn main() -> Result<(), Box<dyn std::error::Error>> {
     let orders = RecordBatch::try_from_iter([
         ("order", Arc::new(Int64Array::from(vec![1, 2, 3])) as ArrayRef),
         ("customer", Arc::new(Int64Array::from(vec![7, 9, 7]))),

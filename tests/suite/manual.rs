@@ -1,10 +1,29 @@
-//! The examples in the tables of `docs/joins.md`.
+//! The examples in the tables of `docs/joins.md`, and the README's Rust and C.
 
 use keyweld::{JoinKind, Options};
 
 use crate::support::{drain, rows, table};
 
 const MANUAL: &str = include_str!("../../docs/joins.md");
+
+#[path = "../../examples/join.rs"]
+mod example;
+
+/// `ffi-tests/run` runs the C example.
+#[test]
+fn the_readme_quotes_examples_that_run() {
+    for (language, program) in [
+        ("rust", include_str!("../../examples/join.rs")),
+        ("c", include_str!("../../examples/embedding/plain.c")),
+    ] {
+        let (_, rest) = include_str!("../../README.md").split_once(&format!("```{language}\n")).unwrap();
+        let mut lines = program.lines();
+        for quoted in rest.lines().take_while(|line| *line != "```") {
+            assert!(lines.any(|line| line.trim() == quoted.trim()), "{quoted}");
+        }
+    }
+    example::main().unwrap();
+}
 
 #[test]
 fn the_manual_shows_real_results_of_every_kind() {
