@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow_array::{Array, StringArray};
+use arrow_array::StringArray;
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 
 /// A copy of fixed size needs no call and no branch on the length. Most fields are shorter than this.
@@ -53,7 +53,6 @@ impl Cells {
 
 impl From<&StringArray> for Cells {
     fn from(strings: &StringArray) -> Self {
-        debug_assert_eq!(strings.offsets().len(), strings.len() + 1);
         Self { bytes: strings.values().clone(), offsets: strings.offsets().clone() }
     }
 }

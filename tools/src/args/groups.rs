@@ -15,21 +15,6 @@ use crate::read::{Conversion, ReadOptions, Source};
 use crate::resources::Resources;
 use crate::write::{Codec, Target};
 
-const KINDS: [&str; 12] = [
-    "inner",
-    "left",
-    "right",
-    "full",
-    "semi",
-    "anti",
-    "right-semi",
-    "right-anti",
-    "mark",
-    "not-in",
-    "single",
-    "cross",
-];
-
 #[derive(Args)]
 #[command(next_help_heading = "Matching")]
 pub struct MatchArgs {
@@ -44,7 +29,7 @@ pub struct MatchArgs {
     right_on: Vec<List<String>>,
     /// Which rows to return. inner: pairs that match. left, right, full: also that file's other rows.
     /// semi: left rows with a match. anti: left rows without. single: as left, but a second match is an error
-    #[arg(long, value_name = "KIND", default_value = "inner", value_parser = one_of::<JoinKind>(KINDS))]
+    #[arg(long, value_name = "KIND", default_value = "inner", value_parser = one_of::<JoinKind>(JoinKind::ALL.map(|kind| &*kind.to_string().leak())))]
     how: JoinKind,
     /// Ignore spaces around key values
     #[arg(long)]
@@ -78,7 +63,7 @@ pub struct MatchArgs {
 
 impl MatchArgs {
     pub fn has_keys(&self) -> bool {
-        !self.on.is_empty() || !self.left_on.is_empty()
+        !items(&self.on).is_empty() || !items(&self.left_on).is_empty()
     }
 
     pub fn options(&self, resources: Options) -> Options {
@@ -152,8 +137,7 @@ impl PairArgs {
     /// The library's options, once the flags are known to make sense together.
     pub fn options(&self, paths: [&Path; 2], resources: &ResourceArgs) -> Result<Options> {
         let options = self.matching.options(resources.options());
-        let has_keys = !options.on.is_empty() || !options.left_on.is_empty();
-        let fault = match (options.how == JoinKind::Cross, has_keys) {
+        let fault = match (options.how == JoinKind::Cross, self.matching.has_keys()) {
             _ if paths == [Path::new("-"); 2] => "only one of the files can be standard input",
             _ if options.left_on.len() != options.right_on.len() => {
                 "--left-on and --right-on must name as many columns"

@@ -17,9 +17,11 @@ use crate::write::Target;
 pub fn hierarchy(args: &HierarchyArgs) -> Result<()> {
     let (start, mut options) = (Instant::now(), args.resources.options());
     let resources = Resources::take_from(&mut options)?;
-    let target = args.writing.target(Layout::JsonLines)?;
+    let hierarchy = args.hierarchy()?;
+    let files = hierarchy.tables.iter().filter_map(|table| table.file.as_deref());
+    let target = args.writing.target(Layout::JsonLines)?.map(|target| target.guard(files));
     let query = args.query(target.as_ref().is_some_and(Target::is_flat));
-    let mut plan = HierarchyPlan::open(args.hierarchy()?, query, &args.reading.options(), &resources)?;
+    let mut plan = HierarchyPlan::open(hierarchy, query, &args.reading.options(), &resources)?;
     plan.prepare(&args.reading.types(), target.as_ref().is_some_and(Target::is_typed))?;
 
     let joined = plan.hierarchy.join(&plan.query, &options, |definition| {

@@ -21,7 +21,7 @@ pub fn join(args: &JoinArgs) -> Result<()> {
     let count_matches = report::on_terminal() || options.how != JoinKind::Inner || options.filter.is_some();
     options = Options { ordered: !args.unordered, reorder: !args.unordered, count_matches, ..options };
     let resources = Resources::take_from(&mut options)?;
-    let target = args.writing.target(Layout::Csv)?;
+    let target = args.writing.target(Layout::Csv)?.map(|target| target.guard(paths));
     let plan = args.pair.plan(paths, options, target.as_ref().is_some_and(Target::is_typed), &resources)?;
 
     let samples = [0, 1].map(|side| KeySample::new(plan.keys.iter().map(|key| key[side]).collect()));

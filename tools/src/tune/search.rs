@@ -51,15 +51,10 @@ impl Outcome {
 
     /// The settings that the user fixed, and the winner's.
     pub fn settings(&self, fixed: &Options) -> Result<Settings> {
-        let (mut fixed, mut settings) =
-            (serde_json::to_value(fixed)?, serde_json::to_value(Settings::default())?);
-        for change in self.winner().iter().flat_map(|winner| &winner.changes) {
-            fixed[change.knob] = change.value.clone();
-        }
-        for (name, value) in settings.as_object_mut().context("settings are an object")? {
-            *value = fixed[name].take();
-        }
-        Ok(serde_json::from_value(settings)?)
+        let mut options = fixed.clone();
+        let mut changes = self.winner().into_iter().flat_map(|winner| &winner.changes);
+        changes.try_for_each(|change| options.set(change.knob, change.value.clone()))?;
+        Ok(Settings::of(&options))
     }
 }
 

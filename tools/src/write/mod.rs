@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field, Fields, Schema};
+use arrow_schema::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Schema};
 
 pub use destination::Destination;
 pub use parquet::Codec;
@@ -58,6 +58,12 @@ impl Target {
         Ok(Self { destination, format: (!(for_people && on_terminal)).then_some(format), codec })
     }
 
+    /// As [`Destination::guard`].
+    pub fn guard<'a>(mut self, inputs: impl IntoIterator<Item = &'a Path>) -> Self {
+        self.destination.guard(inputs);
+        self
+    }
+
     /// Whether the format stores types, and not only text.
     pub fn is_typed(&self) -> bool {
         self.format.is_some_and(|format| !format.layout.is_text())
@@ -81,8 +87,8 @@ impl Target {
             Ok(match format.layout {
                 Layout::Parquet => Box::new(parquet::ParquetFile::new(file, stored, codec, resources)?),
                 // Readers of the file form must seek, which a pipe cannot.
-                Layout::ArrowFile if destination.is_seekable() => ipc::file(file, stored)?,
-                Layout::ArrowFile | Layout::ArrowStream => ipc::stream(file, stored)?,
+                Layout::ArrowFile if destination.is_seekable() => ipc::file(file, stored, &resources.pool)?,
+                Layout::ArrowFile | Layout::ArrowStream => ipc::stream(file, stored, &resources.pool)?,
                 _ => Box::new(text::TextFile::new(file, fields, format, resources)?),
             })
         };
@@ -118,4 +124,29 @@ fn stored_fields(fields: &Fields) -> Fields {
         stored
     };
     fields.iter().map(stored).collect()
+}
+
+/// The type of the values behind any dictionary or run-end encoding.
+fn decoded(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => decoded(values),
+        DataType::RunEndEncoded(_, values) => decoded(values.data_type()),
+        plain => plain,
+    }
+}
+
+/// `data_type`, or whole numbers for a decimal of negative scale. Parquet has none, and Arrow prints its zero as `000`.
+fn unscaled(data_type: &DataType) -> DataType {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    let (Decimal32(digits, scale @ ..0)
+    | Decimal64(digits, scale @ ..0)
+    | Decimal128(digits, scale @ ..0)
+    | Decimal256(digits, scale @ ..0)) = *data_type
+    else {
+        return data_type.clone();
+    };
+    match digits + scale.unsigned_abs() {
+        digits @ ..=DECIMAL128_MAX_PRECISION => Decimal128(digits, 0),
+        digits => Decimal256(digits.min(DECIMAL256_MAX_PRECISION), 0),
+    }
 }

@@ -1,6 +1,7 @@
 //! Where the rows go.
 
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use crate::folder::{Folder, lines};
@@ -44,6 +45,19 @@ fn the_output_may_be_an_input_and_keeps_its_mode() {
             .ok("umask 022; keyweld join l.csv r.csv --on id -o new.csv; ls -l new.csv")
             .starts_with("-rw-r--r--")
     );
+}
+
+#[test]
+fn a_replaced_file_keeps_its_group_and_a_link_its_target() {
+    let folder = Folder::pair("id\n1\n", "id\n1\n");
+    // The superuser may give a file any group, and others one of their own.
+    folder.ok("touch o.csv; chgrp 12345 o.csv || chgrp $(id -G | awk '{ print $NF }') o.csv; ln -s new.csv link.csv");
+    let group = || std::fs::metadata(folder.path("o.csv")).unwrap().gid();
+    let before = group();
+    folder.join("--on id -o o.csv");
+    assert_eq!(group(), before);
+    folder.join("--on id -o link.csv");
+    assert_eq!(folder.read("new.csv"), "id\n1\n");
 }
 
 #[test]

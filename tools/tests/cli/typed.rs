@@ -9,7 +9,7 @@ use arrow_array::*;
 use arrow_cast::cast;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -172,6 +172,69 @@ fn nested_values_are_json_in_text() {
     assert_eq!(folder.ok(&format!("keyweld join o.parquet {KEEP_ALL} --output-format jsonl")), json);
     let csv = "id,l\n1,\"[\"\"a\\\"\"\"\",null]\"\n2,\n";
     assert_eq!(folder.ok(&format!("keyweld join o.parquet {KEEP_ALL} --select id,l")), csv);
+}
+
+/// Writes `l.arrows` with two rows, whose column `v` has `values` cast to each of `types` in turn.
+fn write_column(folder: &Folder, values: ArrayRef, types: &[&str]) {
+    let values = types.iter().fold(values, |values, to| cast(&values, &to.parse().unwrap()).unwrap());
+    let ids: ArrayRef = Arc::new(Int32Array::from(vec![1, 2]));
+    write_stream(folder, &[RecordBatch::try_from_iter([("id", ids), ("v", values)]).unwrap()]);
+}
+
+#[test]
+fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
+    let folder = folder();
+    let numbers = || Arc::new(Int64Array::from(vec![Some(0), None])) as ArrayRef;
+    let lists = cast(&numbers(), &"List(Dictionary(Int8, Int64))".parse().unwrap()).unwrap();
+    let coded_lists = DictionaryArray::new(Int8Array::from(vec![Some(0), None]), lists);
+    let cases: [(ArrayRef, &[&str], &str); 6] = [
+        (numbers(), &["Timestamp(s)", "List(Timestamp(s))"], "List(Timestamp(ms), field: 'element')"),
+        (numbers(), &["Timestamp(s)", "Dictionary(Int8, Timestamp(s))"], "Timestamp(ms)"),
+        (numbers(), &["Binary", "Dictionary(Int8, FixedSizeBinary(8))"], "FixedSizeBinary(8)"),
+        (numbers(), &["Decimal32(1, 0)"], "Decimal64(1, 0)"),
+        (numbers(), &["Decimal128(5, -2)"], "Decimal128(7, 0)"),
+        (Arc::new(coded_lists), &[], "List(Dictionary(Int8, Int64), field: 'element')"),
+    ];
+    for (values, types, stored) in cases {
+        write_column(&folder, values, types);
+        folder.ok(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"));
+        let found = read_parquet(&folder, "o.parquet").0;
+        assert_eq!(found.column(1).data_type().to_string(), stored);
+        let [before, after] =
+            ["l.arrows", "o.parquet"].map(|file| folder.ok(&format!("keyweld join {file} {KEEP_ALL}")));
+        assert_eq!(before, after);
+    }
+    write_column(&folder, new_null_array(&DataType::Interval(IntervalUnit::MonthDayNano), 2), &[]);
+    folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["nanoseconds in column \"v\""]);
+}
+
+#[test]
+fn text_is_exact_for_old_zone_offsets_and_negative_scales() {
+    let folder = folder();
+    let lines = format!("keyweld join l.arrows {KEEP_ALL} --select v --output-format jsonl");
+    // In 1874, Paris was 9 minutes and 21 seconds ahead.
+    let instants = TimestampSecondArray::from(vec![-3_000_000_000, 0]).with_timezone("Europe/Paris");
+    write_column(&folder, Arc::new(instants), &[]);
+    assert_eq!(
+        folder.ok(&lines),
+        "{\"v\":\"1874-12-07T18:40:00Z\"}\n{\"v\":\"1970-01-01T01:00:00+01:00\"}\n"
+    );
+    write_column(&folder, Arc::new(Int64Array::from(vec![0, -700])), &["Decimal128(5, -2)"]);
+    assert_eq!(folder.ok(&lines), "{\"v\":0}\n{\"v\":-700}\n");
+}
+
+#[test]
+fn arrow_output_holds_no_text_of_rows_that_were_left_out() {
+    let folder = Folder::new(&[("r.csv", "id\n1\n")]);
+    let texts: ArrayRef = Arc::new(StringViewArray::from(vec!["a long secret text", "a long public text"]));
+    let nested: ArrayRef = Arc::new(StructArray::try_from(vec![("text", texts.clone())]).unwrap());
+    for values in [texts, nested] {
+        write_column(&folder, values, &[]);
+        for output in ["o.arrow", "o.arrows"] {
+            folder.ok(&format!("keyweld join l.arrows {KEEP_ALL} -o {output}"));
+            assert_eq!(folder.ok(&format!("grep -aoE '(secret|public) text' {output}")), "public text\n");
+        }
+    }
 }
 
 #[test]

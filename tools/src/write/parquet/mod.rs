@@ -6,14 +6,15 @@
 mod dictionary;
 mod hybrid;
 mod pages;
+mod types;
 mod values;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{Field, Schema, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
@@ -74,16 +75,8 @@ pub struct ParquetFile {
 
 impl ParquetFile {
     pub fn new(file: Writer, schema: SchemaRef, codec: Codec, resources: &Resources) -> Result<Self> {
-        if let Some(union) =
-            schema.flattened_fields().iter().find(|f| matches!(f.data_type(), DataType::Union(..)))
-        {
-            bail!(
-                "Parquet has no type for the union column {:?}; write Arrow, or leave it out",
-                union.name()
-            );
-        }
-        let stored = |field: &Arc<Field>| Field::clone(field).with_data_type(stored_type(field.data_type()));
-        let schema = Arc::new(Schema::new(schema.fields().iter().map(stored).collect::<Vec<_>>()));
+        let fields = schema.fields().iter().map(types::stored_column).collect::<Result<Vec<_>>>()?;
+        let schema = Arc::new(Schema::new(fields));
         let properties = WriterProperties::builder()
             .set_compression(codec.into())
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -107,7 +100,7 @@ impl ParquetFile {
             let (own_leaves, writers): (Vec<usize>, Vec<ArrowColumnWriter>) =
                 std::iter::from_fn(|| leaf_writers.next_if(is_ours)).unzip();
             let arrays: Vec<_> =
-                batches.iter().map(|batch| as_stored(batch.column(at))).collect::<Result<_>>()?;
+                batches.iter().map(|batch| as_stored(batch.column(at), field)).collect::<Result<_>>()?;
             let (field, codec) = (field.clone(), self.codec);
             tasks.push(if values::is_flat(field.data_type()) {
                 let column = leaves.column(own_leaves[0]);
@@ -145,29 +138,14 @@ impl ParquetFile {
     }
 }
 
-/// Parquet has no seconds. The library would store them as bare integers, which only Arrow's readers know as times.
-fn stored_type(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
-        }
-        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
-        other => other.clone(),
-    }
+fn as_stored(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    arrow_cast::cast_with_options(array, field.data_type(), &STRICT)
+        .with_context(|| format!("column {:?}", field.name()))
 }
 
-fn as_stored(array: &ArrayRef) -> Result<ArrayRef> {
-    Ok(arrow_cast::cast_with_options(array, &stored_type(array.data_type()), &STRICT)?)
-}
-
-fn encode_leaves(
-    field: &Arc<Field>,
-    arrays: &[ArrayRef],
-    mut writers: Vec<ArrowColumnWriter>,
-) -> Result<Encoded> {
+fn encode_leaves(field: &Field, arrays: &[ArrayRef], mut writers: Vec<ArrowColumnWriter>) -> Result<Encoded> {
     for array in arrays {
-        let field = Field::clone(field).with_data_type(array.data_type().clone());
-        for (leaf, writer) in compute_leaves(&field, array)?.iter().zip(&mut writers) {
+        for (leaf, writer) in compute_leaves(field, array)?.iter().zip(&mut writers) {
             writer.write(leaf)?;
         }
     }

@@ -1,17 +1,14 @@
 //! Values as CSV fields, quoted only where needed.
 
 use anyhow::Result;
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_array::{Array, RecordBatch, StringArray};
 use arrow_buffer::NullBuffer;
-use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::Fields;
 use fearless_simd::{Level, Simd, SimdBase, SimdMask, dispatch, u8x64};
 
-use super::json;
+use super::plain_cells;
 use super::rows::{Part, lay_out};
 use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
-use crate::read::is_text;
 
 pub fn header(fields: &Fields, separator: u8) -> Vec<u8> {
     // A column without a name needs no quotes, unless the line would be blank.
@@ -31,47 +28,6 @@ pub fn lines(fields: &Fields, batch: &RecordBatch, separator: u8) -> Result<Vec<
         parts.push(Part { before: if parts.is_empty() { Vec::new() } else { vec![separator] }, cells });
     }
     Ok(lay_out(&parts, b"\n", batch.num_rows(), |_| true).bytes)
-}
-
-/// Each value as people write it, nested ones as JSON, and NULL as nothing.
-pub fn plain_cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
-    let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-    let cells = if is_text(values.data_type()) {
-        Cells::from(arrow_cast::cast(values, &DataType::Utf8)?.as_string())
-    } else if json::is_nested(values.data_type()) {
-        json::cells(field, values)?
-    } else {
-        return formatted(values, nulls.as_ref());
-    };
-    // Arrow allows any bytes under a NULL.
-    let Some(nulls) =
-        nulls.filter(|nulls| (!nulls.inner()).set_indices().any(|row| !cells.range(row).is_empty()))
-    else {
-        return Ok(cells);
-    };
-    let mut cleared = CellsBuilder::with_capacity(values.len(), cells.bytes.len());
-    for row in 0..values.len() {
-        if nulls.is_valid(row) {
-            cleared.bytes.extend_from_slice(cells.get(row));
-        }
-        cleared.end_cell();
-    }
-    Ok(cleared.finish())
-}
-
-fn formatted(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<Cells> {
-    let options = FormatOptions::new().with_display_error(false);
-    let formatter = ArrayFormatter::try_new(values, &options)?;
-    let (mut cells, mut text) = (CellsBuilder::with_capacity(values.len(), 8 * values.len()), String::new());
-    for row in 0..values.len() {
-        if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-            text.clear();
-            formatter.value(row).write(&mut text)?;
-            cells.bytes.extend_from_slice(text.as_bytes());
-        }
-        cells.end_cell();
-    }
-    Ok(cells.finish())
 }
 
 /// Quotes empty text, which would read as NULL, and text with a separator, quote or line end.

@@ -18,14 +18,6 @@ pub fn lines(fields: &Fields, batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(objects(fields, batch.columns(), batch.num_rows(), None, b"\n")?.bytes)
 }
 
-pub fn is_nested(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => is_nested(values),
-        DataType::RunEndEncoded(_, values) => is_nested(values.data_type()),
-        other => other.is_nested(),
-    }
-}
-
 /// One JSON value for each row.
 pub fn cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
     let (rows, nulls) = (values.len(), values.logical_nulls());

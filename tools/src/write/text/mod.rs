@@ -2,6 +2,7 @@
 
 mod csv;
 mod json;
+mod plain;
 mod rows;
 
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use anyhow::Result;
 use arrow_array::RecordBatch;
 use arrow_schema::Fields;
 
-pub use csv::plain_cells;
+pub use plain::plain_cells;
 
 use super::Encoder;
 use super::destination::Writer;

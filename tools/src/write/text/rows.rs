@@ -2,7 +2,8 @@
 
 use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 
-const NARROW_COPY: usize = 16;
+/// Holds a separator, and most names of JSON members.
+const NARROW_COPY: usize = 32;
 
 /// A column, and the text that stands before each of its cells.
 pub struct Part {
