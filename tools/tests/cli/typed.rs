@@ -209,7 +209,7 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
 }
 
 #[test]
-fn text_is_exact_for_old_zone_offsets_and_negative_scales() {
+fn text_is_exact_for_old_zone_offsets_and_unusual_decimals() {
     let folder = folder();
     let lines = format!("keyweld join l.arrows {KEEP_ALL} --select v --output-format jsonl");
     // In 1874, Paris was 9 minutes and 21 seconds ahead.
@@ -221,6 +221,9 @@ fn text_is_exact_for_old_zone_offsets_and_negative_scales() {
     );
     write_column(&folder, Arc::new(Int64Array::from(vec![0, -700])), &["Decimal128(5, -2)"]);
     assert_eq!(folder.ok(&lines), "{\"v\":0}\n{\"v\":-700}\n");
+    let huge = Decimal128Array::from(vec![i128::MAX, i128::MIN]).with_precision_and_scale(38, 0).unwrap();
+    write_column(&folder, Arc::new(huge), &[]);
+    assert_eq!(folder.ok(&lines), format!("{{\"v\":{}}}\n{{\"v\":{}}}\n", i128::MAX, i128::MIN));
 }
 
 #[test]

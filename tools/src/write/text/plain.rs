@@ -8,7 +8,7 @@ use arrow_array::types::{
     ArrowTimestampType, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
     TimestampSecondType,
 };
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, make_array};
 use arrow_buffer::NullBuffer;
 use arrow_cast::cast_with_options;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
@@ -54,8 +54,21 @@ fn scalars(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<Cells> {
         };
         return spell(values, zone.parse()?, nulls);
     }
-    let formatter = ArrayFormatter::try_new(values, &FORMAT)?;
+    let values = with_all_digits(values)?;
+    let formatter = ArrayFormatter::try_new(&values, &FORMAT)?;
     formatted(values.len(), nulls, |_| &formatter)
+}
+
+/// The formatter cuts a decimal to its type's digits, which some writers exceed: DuckDB's 128-bit integers have 39.
+fn with_all_digits(values: &ArrayRef) -> Result<ArrayRef> {
+    let unlimited = match *values.data_type() {
+        DataType::Decimal32(_, scale) => DataType::Decimal32(u8::MAX, scale),
+        DataType::Decimal64(_, scale) => DataType::Decimal64(u8::MAX, scale),
+        DataType::Decimal128(_, scale) => DataType::Decimal128(u8::MAX, scale),
+        DataType::Decimal256(_, scale) => DataType::Decimal256(u8::MAX, scale),
+        _ => return Ok(values.clone()),
+    };
+    Ok(make_array(values.to_data().into_builder().data_type(unlimited).build()?))
 }
 
 /// Zones once had offsets with seconds, which ISO 8601 cannot write. Such instants are given in UTC.
