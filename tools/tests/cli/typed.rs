@@ -206,6 +206,8 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
     }
     write_column(&folder, new_null_array(&DataType::Interval(IntervalUnit::MonthDayNano), 2), &[]);
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["nanoseconds in column \"v\""]);
+    write_column(&folder, Arc::new(Date64Array::from(vec![0, 1])), &["List(Date64)"]);
+    folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["time of day"]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod values;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Schema, SchemaRef};
 use bytes::Bytes;
@@ -28,7 +28,6 @@ use parquet::file::writer::SerializedFileWriter;
 use super::Encoder;
 use super::destination::Writer;
 use crate::pool::Task;
-use crate::read::STRICT;
 use crate::resources::{Resources, weight};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -99,8 +98,10 @@ impl ParquetFile {
             let is_ours = |(leaf, _): &(usize, _)| leaves.get_column_root_idx(*leaf) == at;
             let (own_leaves, writers): (Vec<usize>, Vec<ArrowColumnWriter>) =
                 std::iter::from_fn(|| leaf_writers.next_if(is_ours)).unzip();
-            let arrays: Vec<_> =
-                batches.iter().map(|batch| as_stored(batch.column(at), field)).collect::<Result<_>>()?;
+            let arrays: Vec<_> = batches
+                .iter()
+                .map(|batch| types::as_stored(batch.column(at), field))
+                .collect::<Result<_>>()?;
             let (field, codec) = (field.clone(), self.codec);
             tasks.push(if values::is_flat(field.data_type()) {
                 let column = leaves.column(own_leaves[0]);
@@ -136,11 +137,6 @@ impl ParquetFile {
         let held = self.bytes + self.groups.iter().map(|(_, bytes)| bytes).sum::<usize>();
         self.groups.len() > self.resources.threads || held > self.resources.buffer_bytes
     }
-}
-
-fn as_stored(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    arrow_cast::cast_with_options(array, field.data_type(), &STRICT)
-        .with_context(|| format!("column {:?}", field.name()))
 }
 
 fn encode_leaves(field: &Field, arrays: &[ArrayRef], mut writers: Vec<ArrowColumnWriter>) -> Result<Encoded> {

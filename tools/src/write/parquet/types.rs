@@ -5,9 +5,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use arrow_schema::{DataType, FieldRef, IntervalUnit, TimeUnit};
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow_array::cast::AsArray;
+use arrow_array::temporal_conversions::MILLISECONDS_IN_DAY;
+use arrow_array::types::Date64Type;
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 
+use crate::read::STRICT;
 use crate::write::{decoded, unscaled};
 
 pub fn stored_column(field: &FieldRef) -> Result<FieldRef> {
@@ -20,6 +25,22 @@ pub fn stored_column(field: &FieldRef) -> Result<FieldRef> {
     // An encoded column may have its NULLs among its values, which its field does not tell.
     let is_decoded = stored != *field && decoded(field.data_type()) != field.data_type();
     Ok(if is_decoded { Arc::new(Arc::unwrap_or_clone(stored).with_nullable(true)) } else { stored })
+}
+
+/// `array` in the type of `stored`.
+pub fn as_stored(array: &ArrayRef, stored: &Field) -> Result<ArrayRef> {
+    let about = || format!("column {:?}", stored.name());
+    let array = arrow_cast::cast_with_options(array, stored.data_type(), &STRICT).with_context(about)?;
+    ensure!(!has_time_of_day(&array), "{} has a date with a time of day, which Parquet would drop", about());
+    Ok(array)
+}
+
+/// Arrow forbids one in a `Date64`, but its libraries do not check.
+fn has_time_of_day(array: &ArrayRef) -> bool {
+    match array.as_primitive_opt::<Date64Type>() {
+        Some(dates) => dates.iter().flatten().any(|date| date % MILLISECONDS_IN_DAY != 0),
+        None => array.to_data().child_data().iter().any(|child| has_time_of_day(&make_array(child.clone()))),
+    }
 }
 
 /// The error names what Parquet lacks.
