@@ -1,11 +1,14 @@
 //! A batch's key columns, in the types that a table compares them in.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, LargeBinaryArray, RecordBatch};
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
+use super::hash::Upcoming;
 use crate::raw::{Fixed, Text, fixed_width, is_text};
 use crate::value::{self, Conformed};
 use crate::{Result, Side};
@@ -36,9 +39,9 @@ impl KeyTypes {
             .iter()
             .map(|data_type| width_of(data_type).map_or(16, |width| width.next_multiple_of(8)));
         let null_words = self.nulls_equal.iter().filter(|&&equal| equal).count().div_ceil(64);
-        let most = bytes.sum::<usize>() + 8 * null_words;
-        // One word is its own hash, and is not stored again.
-        if most <= 8 { 0 } else { most }
+        let has_words = null_words > 0 || self.types.iter().any(|data_type| width_of(data_type) > Some(0));
+        // The hash stands for the last word.
+        bytes.sum::<usize>() + 8 * null_words - 8 * usize::from(has_words)
     }
 
     /// Whether keys of `data_type` are used where they lie, so that reading them takes no memory.
@@ -61,6 +64,17 @@ pub(super) fn width_of(data_type: &DataType) -> Option<usize> {
 pub(super) enum Values {
     Fixed(Fixed),
     Text(Text),
+}
+
+impl Values {
+    /// What the stage after `rows` will read.
+    pub fn upcoming(&self, rows: Range<usize>) -> impl Iterator<Item = Upcoming> {
+        let parts = match self {
+            Self::Fixed(Fixed { bytes, width }) => [(&bytes[..rows.end * width], *width), (&[], 0)],
+            Self::Text(text) => text.extents(rows),
+        };
+        parts.into_iter().flat_map(|(bytes, width)| Upcoming::after(bytes, width))
+    }
 }
 
 #[derive(Clone)]

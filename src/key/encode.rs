@@ -1,15 +1,21 @@
-//! Packs and hashes the keys of one stage.
+//! Packs the keys of one stage, and compares them with those in rows.
 
 use std::ops::Range;
 
 use bumpalo::Bump;
+use fearless_simd::prelude::*;
+use fearless_simd::u64x8;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::columns::{KeyColumn, KeyTypes, Keys, Values};
+use super::hash::{CHUNK, Unhashed, Upcoming, absorb};
 use super::layout::{Bits, KeyLayout};
 use super::profile::{KeyProfile, load_limb};
-use crate::raw::{FarText, Picked, PickedMut, Text, expand_bits, pack_short, read};
+use crate::raw::{FarText, Picked, PickedMut, Text, expand_bits, read};
 use crate::simd::{Flags, Level, STAGE, vectorized, with_const};
+
+/// More of the next stage would push this one out of the cache.
+const MOST_UPCOMING: usize = 8;
 
 /// One line longer than a stage, so that a row's words do not all fall into one cache set.
 #[derive(Clone)]
@@ -22,6 +28,7 @@ pub(crate) struct KeyScratch {
     limbs: Box<Words>,
     present: Flags,
     usable: Flags,
+    upcoming: Vec<Upcoming>,
     /// Holds the slices of each long key's bytes, and is reset for each stage.
     long: Bump,
 }
@@ -29,15 +36,26 @@ pub(crate) struct KeyScratch {
 impl Default for KeyScratch {
     fn default() -> Self {
         let limbs = Box::new(Words([0; _]));
-        Self { words: Vec::new(), limbs, present: [0; STAGE], usable: [0; STAGE], long: Bump::new() }
+        Self {
+            words: Vec::new(),
+            limbs,
+            present: [0; STAGE],
+            usable: [0; STAGE],
+            upcoming: Vec::new(),
+            long: Bump::new(),
+        }
     }
 }
 
 /// The keys of one stage.
 pub(crate) struct Encoded<'a> {
     layout: &'a KeyLayout,
+    /// Only those that rows store.
     words: &'a [Words],
     long: &'a [&'a [&'a [u8]]],
+    /// All of each key in one word, in whole chunks: the key itself if it is no longer.
+    folded: &'a [u64],
+    upcoming: &'a [Upcoming],
     /// Clear where a key can match nothing. Its words are then arbitrary.
     pub usable: &'a [u8],
 }
@@ -52,12 +70,22 @@ impl KeyLayout {
         rows: Range<usize>,
         scratch: &'a mut KeyScratch,
     ) -> Encoded<'a> {
-        vectorized!(level, _ => self.pack(keys, rows, scratch))
+        vectorized!(level, simd => self.pack(simd, keys, rows, scratch))
     }
 
     #[inline(always)]
-    fn pack<'a>(&'a self, keys: &'a Keys, rows: Range<usize>, scratch: &'a mut KeyScratch) -> Encoded<'a> {
-        let KeyScratch { words, limbs, present, usable, long } = scratch;
+    fn pack<'a, S: Simd>(
+        &'a self,
+        simd: S,
+        keys: &'a Keys,
+        rows: Range<usize>,
+        scratch: &'a mut KeyScratch,
+    ) -> Encoded<'a> {
+        let KeyScratch { words, limbs, present, usable, upcoming, long } = scratch;
+        upcoming.clear();
+        upcoming.extend(
+            keys.columns.iter().flat_map(|column| column.values.upcoming(rows.clone())).take(MOST_UPCOMING),
+        );
         let (usable, present) = (&mut usable[..rows.len()], &mut present[..rows.len()]);
         if words.len() < self.words {
             words.resize(self.words, Words([0; _]));
@@ -65,6 +93,9 @@ impl KeyLayout {
         match &keys.usable {
             Some(bits) => expand_bits(bits.inner(), rows.start, usable),
             None => usable.fill(1),
+        }
+        if let Some(folded) = self.in_place(keys, rows.clone()) {
+            return Encoded { layout: self, words: &[], long: &[], folded, upcoming, usable };
         }
         for (index, column) in keys.columns.iter().enumerate() {
             let present = column.equal_nulls.as_ref().map(|nulls| {
@@ -98,7 +129,49 @@ impl KeyLayout {
         long.reset();
         let long = &*long;
         let texts = self.long.iter().map(|&column| load_long(&keys.columns[column], rows.clone(), long));
-        Encoded { layout: self, words: &words[..self.words], long: long.alloc_slice_fill_iter(texts), usable }
+        let (words, long) = (&words[..self.words], &*long.alloc_slice_fill_iter(texts));
+        let folded = self.fold(simd, words, long, &mut limbs.0[..rows.len().next_multiple_of(CHUNK)]);
+        Encoded { layout: self, words: &words[..self.stored_words()], long, folded, upcoming, usable }
+    }
+
+    /// Whole chunks of a column that holds the words just as they are.
+    #[inline(always)]
+    fn in_place<'a>(&self, keys: &'a Keys, rows: Range<usize>) -> Option<&'a [u64]> {
+        let ([Bits { range: u64::MAX, .. }], [column]) = (&self.bits[..], &keys.columns[..]) else {
+            return None;
+        };
+        let KeyColumn { values: Values::Fixed(fixed), equal_nulls: None } = column else { return None };
+        let is_whole = fixed.width == 8 && rows.len().is_multiple_of(CHUNK);
+        bytemuck::try_cast_slice(&fixed.bytes).ok().filter(|_| is_whole).map(|words| &words[rows])
+    }
+
+    /// Hashes all but the last word of each key, and adds that one in.
+    #[inline(always)]
+    fn fold<'a, S: Simd>(
+        &self,
+        simd: S,
+        words: &'a [Words],
+        long: &[&[&[u8]]],
+        out: &'a mut [u64],
+    ) -> &'a [u64] {
+        if let ([only], []) = (words, long) {
+            return &only.0[..out.len()];
+        }
+        out.fill(self.seed);
+        if self.has_constant_hash() {
+            return out;
+        }
+        long.iter().for_each(|texts| hash_long(texts, out));
+        if let Some((last, others)) = words.split_last() {
+            for words in others {
+                for (out, words) in out.as_chunks_mut().0.iter_mut().zip(words.0.as_chunks().0) {
+                    *out =
+                        absorb(u64x8::load_array_ref(simd, out), u64x8::load_array_ref(simd, words)).into();
+                }
+            }
+            out.iter_mut().zip(&last.0).for_each(|(out, &word)| *out ^= word);
+        }
+        out
     }
 }
 
@@ -146,8 +219,8 @@ fn clear_absent(words: &mut [u64], present: &[u8]) {
 /// Scalar work that would gain nothing from a copy for each instruction set.
 #[inline(never)]
 fn load_short(text: &Text, rows: Range<usize>, out: &mut [Words]) {
-    with_const!(WORDS = out.len(); 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => text.for_each(rows, #[inline(always)] |at, bytes, len| {
-        for (out, word) in out.iter_mut().zip(pack_short::<WORDS>(bytes, len)) {
+    with_const!(WORDS = out.len(); 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => text.pack_each::<WORDS>(rows, #[inline(always)] |at, words| {
+        for (out, word) in out.iter_mut().zip(words) {
             out.0[at % STAGE] = word;
         }
     }));
@@ -163,51 +236,20 @@ fn load_long<'a>(column: &'a KeyColumn, rows: Range<usize>, arena: &'a Bump) -> 
     texts
 }
 
-/// One to one, and every bit of the result depends on every bit of the word.
-#[inline(always)]
-fn mix(word: u64) -> u64 {
-    let word = stir(word);
-    stir(word.wrapping_mul(0xd6e8_feb8_6659_fd93))
-}
-
-#[inline(always)]
-fn stir(word: u64) -> u64 {
-    word ^ (word >> 32)
-}
-
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-
 impl Encoded<'_> {
     /// The keys themselves, where a key is one word.
     pub fn words(&self) -> &[u64] {
-        &self.words[0].0[..self.usable.len()]
+        &self.folded[..self.usable.len()]
     }
 
     #[inline(always)]
-    pub fn hash(&self, out: &mut [u64]) {
-        let (out, seed) = (&mut out[..self.usable.len()], self.layout.seed);
-        let absorb = |hash: u64, word: u64| mix((hash ^ word).wrapping_mul(GOLDEN));
-        match self.words.first() {
-            Some(first) => out.iter_mut().zip(&first.0).for_each(|(out, &word)| *out = absorb(seed, word)),
-            None => out.fill(seed),
-        }
-        for words in self.words.iter().skip(1) {
-            out.iter_mut().zip(&words.0).for_each(|(out, &word)| *out = absorb(*out, word));
-        }
-        for texts in self.long {
-            hash_long(texts, out);
-        }
-        if self.layout.constant_hash && !self.layout.is_exact() {
-            out.fill(0);
-        }
+    pub fn unhashed(&self) -> Unhashed<'_> {
+        Unhashed { words: self.folded.as_chunks().0, seed: self.layout.seed, upcoming: self.upcoming }
     }
 
-    /// Writes the keys to the start of their rows, unless their hashes stand for them.
+    /// Writes to the start of each key's row what its hash does not stand for.
     #[inline(always)]
     pub fn store(&self, rows: &mut PickedMut) {
-        if self.layout.is_exact() {
-            return;
-        }
         for (index, words) in self.words.iter().enumerate() {
             rows.fill(8 * index, words.0.iter().copied());
         }
@@ -216,31 +258,25 @@ impl Encoded<'_> {
         }
     }
 
-    /// Whether the packed words of key `at` are those in `row`.
-    #[inline(always)]
+    /// Whether the stored words of key `at` are those in `row`.
     pub fn words_equal(&self, at: usize, row: &[u8]) -> bool {
-        let stored = row[..8 * self.words.len()].as_chunks().0;
-        let differences = self
-            .words
-            .iter()
-            .zip(stored)
-            .map(|(words, stored)| words.0[at % STAGE] ^ u64::from_ne_bytes(*stored));
-        differences.fold(0, |all, difference| all | difference) == 0
+        difference(self.words, at, row) == 0
     }
 
-    /// Sets `equal[at]` to [`words_equal`](Self::words_equal) for each of `listed` and its row.
+    /// Clears `equal[at]` unless [`words_equal`](Self::words_equal), for each of `listed` and its row.
     #[inline(never)]
     pub fn compare_words(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        let pairs = listed.iter().map(|&at| at as usize % STAGE).zip(rows.iter_ahead(ahead));
-        match self.words.len() {
-            0 | 9.. => pairs.for_each(|(at, row)| equal[at] = self.words_equal(at, row).into()),
-            // With a constant count the compare is unrolled, and has no branch.
+        let listed = || listed.iter().map(|&at| at as usize % STAGE);
+        let pairs = listed().zip(rows.iter_ahead(ahead));
+        // Equal hashes all but never mislead, so one test covers the stage. A constant count unrolls it.
+        let differences = match self.words.len() {
+            0 | 9.. => pairs.fold(0, |all, (at, row)| all | difference(self.words, at, row)),
             few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
-                let few = Self { words: &self.words[..WORDS], ..*self };
-                for (at, row) in pairs {
-                    equal[at] = few.words_equal(at, row).into();
-                }
+                pairs.fold(0, |all, (at, row)| all | difference(&self.words[..WORDS], at, row))
             }),
+        };
+        if differences != 0 {
+            listed().zip(rows.iter()).for_each(|(at, row)| equal[at] = self.words_equal(at, row).into());
         }
     }
 
@@ -248,9 +284,22 @@ impl Encoded<'_> {
         !self.long.is_empty()
     }
 
-    #[inline(always)]
-    pub fn prefetch_long_texts(&self, row: &[u8]) {
-        self.layout.long_offsets().for_each(|offset| read::<FarText>(row, offset).prefetch());
+    /// As [`compare_words`](Self::compare_words), for the long texts.
+    ///
+    /// # Safety
+    /// As for [`long_texts_equal`](Self::long_texts_equal).
+    #[inline(never)]
+    pub unsafe fn compare_long_texts(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
+        let start_loading =
+            |row| self.layout.long_offsets().for_each(|at| read::<FarText>(row, at).prefetch());
+        let mut later = rows.iter();
+        // A text takes about two lines.
+        later.by_ref().take(ahead / 2).for_each(start_loading);
+        for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % STAGE)) {
+            later.next().into_iter().for_each(start_loading);
+            // SAFETY: the caller vouches for the rows.
+            equal[at] &= u8::from(unsafe { self.long_texts_equal(at, row) });
+        }
     }
 
     /// Whether the long texts of key `at` are those in `row`.
@@ -263,6 +312,15 @@ impl Encoded<'_> {
         let stored = |offset| unsafe { read::<FarText>(row, offset).bytes() };
         self.layout.long_offsets().zip(self.long).all(|(offset, texts)| stored(offset) == texts[at])
     }
+}
+
+#[inline(always)]
+fn difference(words: &[Words], at: usize, row: &[u8]) -> u64 {
+    let stored = row[..8 * words.len()].as_chunks().0;
+    words
+        .iter()
+        .zip(stored)
+        .fold(0, |all, (words, stored)| all | words.0[at % STAGE] ^ u64::from_ne_bytes(*stored))
 }
 
 #[inline(never)]
@@ -278,9 +336,9 @@ type VisitHashes<'a> = dyn FnMut(usize, &[u64], &[u8]) + 'a;
 pub(crate) fn hash_rows(level: Level, types: &KeyTypes, keys: &Keys, seed: u64, visit: &mut VisitHashes) {
     let layout = KeyLayout::new(&KeyProfile::universal(types), false, seed, false);
     let (mut scratch, mut hashes) = (KeyScratch::default(), [0; STAGE]);
-    vectorized!(level, _ => for first in (0..keys.rows).step_by(STAGE) {
+    vectorized!(level, simd => for first in (0..keys.rows).step_by(STAGE) {
         let encoded = layout.encode(level, keys, first..keys.rows.min(first + STAGE), &mut scratch);
-        encoded.hash(&mut hashes);
+        encoded.unhashed().hash_all(simd, &mut hashes);
         visit(first, &hashes[..encoded.usable.len()], encoded.usable);
     });
 }

@@ -21,7 +21,7 @@ pub(super) struct Short {
     pub words: usize,
 }
 
-/// How keys are packed and hashed. In a row, a key is its words and then a [`FarText`] for each long text.
+/// How keys are packed and hashed. In a row, a key is its stored words and then a [`FarText`] for each long text.
 pub(crate) struct KeyLayout {
     /// Within a word, the bits that are not shifted come first.
     pub(super) bits: Vec<Bits>,
@@ -76,9 +76,27 @@ impl KeyLayout {
         Self { bits, short, long, words: bits_used.len(), seed, constant_hash }
     }
 
+    /// The same for buckets, where a lone number need not be small, and so can be hashed where it lies.
+    pub fn for_hashing(mut self) -> Self {
+        if let [only] = &mut self.bits[..] {
+            only.range = u64::MAX;
+        }
+        self
+    }
+
     /// Whether a key is one word, so that its hash, which is one to one, can stand for it.
     pub fn is_exact(&self) -> bool {
         self.words <= 1 && self.long.is_empty()
+    }
+
+    /// Whether every key has the hash zero.
+    pub(super) fn has_constant_hash(&self) -> bool {
+        self.constant_hash && !self.is_exact()
+    }
+
+    /// The words in a row. The last is left out: where all else is equal, equal hashes show that it is too.
+    pub(super) fn stored_words(&self) -> usize {
+        if self.has_constant_hash() { self.words } else { self.words.saturating_sub(1) }
     }
 
     pub fn has_long_texts(&self) -> bool {
@@ -93,7 +111,7 @@ impl KeyLayout {
 
     /// The bytes that a key takes at the start of a row.
     pub fn row_bytes(&self) -> usize {
-        if self.is_exact() { 0 } else { 8 * self.words + size_of::<FarText>() * self.long.len() }
+        8 * self.stored_words() + size_of::<FarText>() * self.long.len()
     }
 
     pub fn name(&self) -> &'static str {
@@ -106,17 +124,17 @@ impl KeyLayout {
 
     /// The offset in a row of each long text.
     pub(super) fn long_offsets(&self) -> impl Iterator<Item = usize> + use<> {
-        (8 * self.words..).step_by(size_of::<FarText>()).take(self.long.len())
+        (8 * self.stored_words()..).step_by(size_of::<FarText>()).take(self.long.len())
     }
 
-    /// Orders the keys of two rows in some way that puts equal ones together.
+    /// Orders the keys of two rows with one hash in some way that puts equal ones together.
     ///
     /// # Safety
     /// Both rows must hold keys that [`Encoded::store`](super::Encoded::store) wrote, whose batches still live.
     pub unsafe fn compare_rows(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
         // SAFETY: the caller vouches for the rows.
         let text = |row, offset| unsafe { crate::raw::read::<FarText>(row, offset).bytes() };
-        let words = a[..8 * self.words].cmp(&b[..8 * self.words]);
+        let words = a[..8 * self.stored_words()].cmp(&b[..8 * self.stored_words()]);
         self.long_offsets()
             .fold(words, |order, offset| order.then_with(|| text(a, offset).cmp(text(b, offset))))
     }

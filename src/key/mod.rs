@@ -4,10 +4,12 @@
 
 mod columns;
 mod encode;
+mod hash;
 mod layout;
 mod profile;
 
 pub(crate) use columns::{KeyTypes, Keys};
 pub(crate) use encode::{Encoded, KeyScratch, hash_rows};
+pub(crate) use hash::{CHUNK, Unhashed};
 pub(crate) use layout::KeyLayout;
 pub(crate) use profile::KeyProfile;

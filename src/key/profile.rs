@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::columns::{KeyTypes, Keys, Values, width_of};
 use crate::raw::{Fixed, TextProfile};
-use crate::simd::{STAGE, prefetch, with_const};
+use crate::simd::{STAGE, with_const};
 
 /// Packing saves little on a wider range, so the survey stops reading such a column.
 const WIDEST_PACKED_RANGE: u64 = 1 << 48;
@@ -102,9 +102,6 @@ impl KeyProfile {
 #[inline(always)]
 pub(super) fn load_limb(fixed: &Fixed, limb: usize, rows: Range<usize>, out: &mut [u64]) {
     let bytes = &fixed.bytes[rows.start * fixed.width..rows.end * fixed.width];
-    // The next stage's keys then arrive while this one's are looked up.
-    let next_stage = bytes.as_ptr_range().end;
-    (0..bytes.len().min(8 * STAGE)).step_by(64).for_each(|offset| prefetch(next_stage.wrapping_add(offset)));
     macro_rules! widen {
         ($integer:ty) => {
             for (out, value) in out.iter_mut().zip(bytes.as_chunks().0) {

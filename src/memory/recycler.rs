@@ -88,16 +88,21 @@ impl Growing {
 
     /// Adds `more` bytes with arbitrary contents, and returns them.
     /// If it must grow, it grows to at least `expected` bytes.
+    #[inline]
     pub fn extend(&mut self, recycler: &Arc<Recycler>, more: usize, expected: usize) -> Result<&mut [u8]> {
         let (start, capacity) = (self.len, self.block.as_ref().map_or(0, Block::len));
         if start + more > capacity {
-            let mut larger = recycler.buffer((start + more).max(expected).max(2 * capacity))?;
-            larger.len = start;
-            larger.bytes_mut().copy_from_slice(self.bytes());
-            *self = larger;
+            self.move_to(recycler.buffer((start + more).max(expected).max(2 * capacity))?);
         }
         self.len += more;
         Ok(&mut self.bytes_mut()[start..])
+    }
+
+    #[cold]
+    fn move_to(&mut self, mut larger: Self) {
+        larger.len = self.len;
+        larger.bytes_mut().copy_from_slice(self.bytes());
+        *self = larger;
     }
 
     pub fn truncate(&mut self, len: usize) {

@@ -134,8 +134,8 @@ impl Context {
     /// How `lanes` lanes make their output.
     pub(super) fn delivery(&self, lanes: usize) -> Delivery {
         // A deeper queue holds smaller batches.
-        let shares =
-            (2 * self.threads + 2) as f64 / (2 * self.threads.max(lanes) + 2).max(self.queue_depth) as f64;
+        let shares = (2 * self.threads + 2) as f64
+            / self.threads.max(lanes).saturating_add(1).saturating_mul(2).max(self.queue_depth) as f64;
         let bytes = ((self.space.morsel.bytes as f64 * shares) as usize).max(4 * KIB);
         Delivery {
             size: Size { rows: self.resources.batch_rows, bytes },

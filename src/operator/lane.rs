@@ -225,7 +225,7 @@ impl Lane {
 
     fn work(&mut self) -> Result<()> {
         let Self { probe, outbox, .. } = self;
-        let scratch = self.scratch.get_or_insert_with(Scratch::new);
+        let scratch = self.scratch.get_or_insert_with(|| probe.scratch());
         let mut spawned = Vec::new();
         let has_ended = match (&mut self.pass, &mut self.job) {
             (Some(pass), _) => pass.step(scratch, &mut outbox.joined)?,

@@ -10,7 +10,7 @@ use super::jobs::{Job, Restore, Scan, Sift};
 use super::table::{Contents, Facts};
 use super::{Context, Control, Lane, Table};
 use crate::batches::Size;
-use crate::probe::{Delivery, Marks, Matching};
+use crate::probe::{Delivery, Marks, Matching, Scratch};
 use crate::side::Both;
 use crate::spec::{Logic, Plan, Policy, Recipe};
 use crate::spill::{Destination, Piece, Pile, Router};
@@ -62,6 +62,7 @@ struct State {
     view: Option<Arc<View>>,
     opened: usize,
     ended: usize,
+    scratches: usize,
     facts: Facts,
     spilled: SpilledRows,
 }
@@ -192,6 +193,11 @@ impl Shared {
             (router, destinations)
         });
         Ok(state.view.insert(Arc::new(View { matching, routes })).clone())
+    }
+
+    pub fn scratch(&self) -> Box<Scratch> {
+        let made = &mut self.state.lock().scratches;
+        Scratch::new(std::mem::replace(made, *made + 1))
     }
 
     pub fn forget_view(&self) {

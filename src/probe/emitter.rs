@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 
-use super::fields::{FieldBuilder, append_flags};
+use super::fields::{FieldsBuilder, append_flags};
 use super::pairs::Pairs;
 use crate::batches::{Size, assemble, in_pieces};
 use crate::memory::{Growing, Recycler};
@@ -140,7 +140,7 @@ struct Draft {
     /// The first near row, for as long as they follow each other; after that they are listed.
     first_dense: Option<usize>,
     near: Growing,
-    fields: Vec<FieldBuilder>,
+    fields: FieldsBuilder,
     ordinals: Vec<u32>,
     not_padded: BooleanBufferBuilder,
     marks: BooleanBufferBuilder,
@@ -148,7 +148,7 @@ struct Draft {
 
 impl Draft {
     fn new(sources: &Sources) -> Self {
-        let fields = sources.fields.iter().map(|_| FieldBuilder::new()).collect();
+        let fields = FieldsBuilder::new(&sources.fields);
         let (not_padded, marks) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
         Self {
             rows: 0,
@@ -202,15 +202,15 @@ impl Emitter {
         let (pairs, start) = (offer.pairs, offer.range.start);
         let mut taken = offer.range.len().min(self.most_rows - self.draft.rows);
         let table = sources.table.as_deref();
-        let pick = |taken| {
-            table.map(|table| vectorized!(self.level(), _ => table.rows(offer.lookup).pick(&pairs.far[start..start + taken])))
-        };
-        let mut far = pick(taken);
+        let mut far = table.map(|table| match (table.rows(&offer.lookup.words), start..start + taken) {
+            (rows, range) if pairs.is_far_dense => rows.pick_range(range),
+            (rows, range) => vectorized!(self.level(), _ => rows.pick(&pairs.far[range])),
+        });
         let weight = table.and_then(|table| table.layout.weight);
         if weight.is_some() || !self.near_weights.is_empty() {
             let (fitting, bytes) =
                 self.weigh(&pairs.near[start..start + taken], offer.first_row, far.zip(weight));
-            (taken, far) = (fitting, pick(fitting));
+            (taken, far) = (fitting, far.map(|far| far.part(0..fitting)));
             self.draft.bytes = bytes;
         }
         if taken == 0 {
@@ -220,37 +220,27 @@ impl Emitter {
         self.append_near(near, offer.first_row, pairs.is_dense)?;
         let (draft, delivery) = (&mut self.draft, &sources.delivery);
         if sources.columns.iter().any(|source| matches!(source, Source::Mark)) {
-            append_flags(
-                delivery.level,
-                &mut draft.marks,
-                near.iter().map(|&near| offer.matched[near as usize % STAGE]),
-            );
+            append_flags(delivery.level, &mut draft.marks, near, |near| offer.matched[near as usize % STAGE]);
         }
         if let Some((table, far)) = table.zip(far) {
-            for (builder, field) in draft.fields.iter_mut().zip(&sources.fields) {
-                builder.append(
-                    field,
-                    &table.layout,
-                    far,
-                    pairs.is_far_dense,
-                    delivery,
-                    self.expected_rows,
-                )?;
-            }
-            let padding = table.padding_row();
+            draft.fields.append(
+                &sources.fields,
+                &table.layout,
+                far,
+                pairs.far_prefetch,
+                delivery,
+                self.expected_rows,
+            )?;
+            let (numbers, padding) = (&pairs.far[start..start + taken], table.padding_row());
             if sources.has_padding {
-                append_flags(
-                    delivery.level,
-                    &mut draft.not_padded,
-                    far.numbers().iter().map(|&row| u8::from(row != padding)),
-                );
+                append_flags(delivery.level, &mut draft.not_padded, numbers, |row| u8::from(row != padding));
             }
             if sources.columns.iter().any(|source| matches!(source, Source::Kept(_))) {
                 let offset = table.layout.ordinal.expect("rows that lack a column have ordinals");
                 let ordinal = |(row, &number): (&[u8], &u32)| {
                     if number == padding { u32::MAX } else { read(row, offset) }
                 };
-                draft.ordinals.extend(far.iter().zip(far.numbers()).map(ordinal));
+                draft.ordinals.extend(far.iter().zip(numbers).map(ordinal));
             }
         }
         draft.rows += taken;
@@ -308,7 +298,7 @@ impl Emitter {
         let near = UInt32Array::new(ScalarBuffer::new(draft.near.into_brief_buffer(), 0, listed), None);
         let not_padded = sources.has_padding.then(|| NullBuffer::new(draft.not_padded.finish()));
         let marks = draft.marks.finish();
-        let fields = draft.fields.into_iter().zip(&sources.fields).map(|(builder, field)| {
+        let fields = draft.fields.builders.into_iter().zip(&sources.fields).map(|(builder, field)| {
             let table = sources.table.as_ref().expect("fields are a table's");
             builder.finish(field, table.schema.field(field.column).data_type(), not_padded.as_ref())
         });

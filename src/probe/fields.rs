@@ -1,5 +1,6 @@
-//! Copies one field of a table's rows into an Arrow column.
+//! Copies the fields of a table's rows into Arrow columns.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, make_array};
@@ -14,20 +15,80 @@ use crate::raw::{FarText, Picked, fixed_array, read, text_array};
 use crate::simd::{Level, STAGE, pack_flags, vectorized, with_const};
 use crate::table::{Field, Form, RowLayout};
 
-/// Appends flags, which are 0 or not, as bits.
+/// Appends a bit for each item, set where its `flag` is not 0.
 #[inline(always)]
-pub(super) fn append_flags(
+pub(super) fn append_flags<T: Copy>(
     level: Level,
     bits: &mut BooleanBufferBuilder,
-    mut flags: impl ExactSizeIterator<Item = u8>,
+    items: &[T],
+    flag: impl Fn(T) -> u8,
 ) {
     let (mut bytes, mut words) = ([0; STAGE], [0; STAGE / 64]);
-    vectorized!(level, simd => while flags.len() > 0 {
-        let len = flags.len().min(STAGE);
-        bytes[..len].iter_mut().for_each(|byte| *byte = flags.next().unwrap_or(0));
-        words.iter_mut().zip(bytes[..len].chunks(64)).for_each(|(word, bytes)| *word = pack_flags(simd, bytes).to_le());
-        bits.append_packed_range(0..len, bytemuck::cast_slice(&words));
+    vectorized!(level, simd => for items in items.chunks(STAGE) {
+        bytes.iter_mut().zip(items).for_each(|(byte, &item)| *byte = flag(item));
+        for (word, bytes) in words.iter_mut().zip(bytes[..items.len()].chunks(64)) {
+            *word = pack_flags(simd, bytes).to_le();
+        }
+        bits.append_packed_range(0..items.len(), bytemuck::cast_slice(&words));
     });
+}
+
+/// Rows that are wide or not in cache are copied this many at a time, so that they stay in L1 for all fields.
+const ROWS_PER_STEP: usize = 64;
+
+pub(super) struct FieldsBuilder {
+    pub builders: Vec<FieldBuilder>,
+    /// The bytes among a row's bits that any field has a bit in, and room for that byte of some rows.
+    bit_bytes: BTreeMap<usize, Vec<u8>>,
+}
+
+impl FieldsBuilder {
+    pub fn new(fields: &[Field]) -> Self {
+        let bits = fields.iter().flat_map(|field| [field.valid_bit, field.form.bit()]).flatten();
+        let builders = fields.iter().map(|_| FieldBuilder::new()).collect();
+        Self { builders, bit_bytes: bits.map(|bit| (bit / 8, Vec::new())).collect() }
+    }
+
+    /// Rows start to load `ahead` further on, a few before each field, so that copying hides the wait.
+    pub fn append(
+        &mut self,
+        fields: &[Field],
+        layout: &RowLayout,
+        rows: Picked,
+        ahead: usize,
+        delivery: &Delivery,
+        expected_rows: usize,
+    ) -> Result<()> {
+        let len = rows.numbers().len();
+        let is_wide = fields.len() > 1 && layout.bytes > 32;
+        let step = if ahead > 0 {
+            ROWS_PER_STEP
+        } else if is_wide {
+            4 * ROWS_PER_STEP
+        } else {
+            len
+        };
+        let share = step.div_ceil(fields.len().max(1));
+        self.bit_bytes.values_mut().for_each(|bytes| bytes.resize(len, 0));
+        rows.part(0..ahead).prefetch();
+        for first in (0..len).step_by(step) {
+            let (some, later) =
+                (rows.part(first..first + step), rows.part(first + ahead..first + ahead + step));
+            for (index, (builder, field)) in self.builders.iter_mut().zip(fields).enumerate() {
+                if ahead > 0 {
+                    later.part(index * share..(index + 1) * share).prefetch();
+                }
+                builder.append(field, some, delivery, expected_rows)?;
+            }
+            for (byte, out) in &mut self.bit_bytes {
+                copy(delivery.level, some, layout.bits + byte, &mut out[first..], |byte: u8| byte);
+            }
+        }
+        for (builder, field) in self.builders.iter_mut().zip(fields) {
+            builder.append_bits(field, delivery.level, |bit| &self.bit_bytes[&(bit / 8)]);
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct FieldBuilder {
@@ -39,49 +100,44 @@ pub(super) struct FieldBuilder {
 }
 
 impl FieldBuilder {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let (flags, valid) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
         Self { values: Growing::default(), text: Growing::default(), flags, valid }
     }
 
-    /// `is_dense` says that the rows follow each other.
-    pub fn append(
+    /// Appends the field's bits, given the byte of each row that holds a bit.
+    fn append_bits<'a>(&mut self, field: &Field, level: Level, bytes_of: impl Fn(usize) -> &'a [u8]) {
+        for (bits, bit) in [(&mut self.valid, field.valid_bit), (&mut self.flags, field.form.bit())] {
+            if let Some(bit) = bit {
+                append_flags(level, bits, bytes_of(bit), |byte| byte & 1 << (bit % 8));
+            }
+        }
+    }
+
+    /// Appends all of the field but its bits.
+    fn append(
         &mut self,
         field: &Field,
-        layout: &RowLayout,
         rows: Picked,
-        is_dense: bool,
         delivery: &Delivery,
         expected_rows: usize,
     ) -> Result<()> {
-        let (len, recycler) = (rows.numbers().len(), &delivery.recycler);
-        let append_bit = |bits: &mut BooleanBufferBuilder, bit: usize| {
-            let (byte, mask) = (layout.bits + bit / 8, 1 << (bit % 8));
-            append_flags(delivery.level, bits, rows.iter().map(|row| row[byte] & mask));
-        };
-        field.valid_bit.into_iter().for_each(|bit| append_bit(&mut self.valid, bit));
+        let (len, recycler, level) = (rows.numbers().len(), &delivery.recycler, delivery.level);
         match field.form {
-            Form::Flag { bit } => append_bit(&mut self.flags, bit),
+            Form::Flag { .. } => {}
             Form::Fixed { offset, width, stored } if stored < width => {
                 let out = self.values.extend(recycler, len * width, expected_rows * width)?;
-                let inline = rows.span().filter(|span| is_dense && span.len() == 8 * len);
-                match (stored, width, inline) {
-                    (4, 8, Some(span)) => {
-                        vectorized!(delivery.level, _ => widen::<i32, i64>(span.chunks_exact(8), offset, out))
-                    }
-                    (4, 8, _) => widen::<i32, i64>(rows.iter(), offset, out),
-                    (4, ..) => widen::<i32, i128>(rows.iter(), offset, out),
-                    _ => widen::<i64, i128>(rows.iter(), offset, out),
+                match (stored, width) {
+                    (4, 8) => copy(level, rows, offset, out, |value: i32| i64::from(value)),
+                    (4, _) => copy(level, rows, offset, out, |value: i32| halves(value.into())),
+                    _ => copy(level, rows, offset, out, halves),
                 }
             }
             Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. } => {
                 let out = self.values.extend(recycler, len * width, expected_rows * width)?;
-                match rows.span().filter(|span| is_dense && span.len() == out.len()) {
-                    Some(span) => out.copy_from_slice(span),
-                    None => {
-                        with_const!(WIDTH = width; 1 | 2 | 4 | 8 | 16 | 32 => gather::<WIDTH>(rows, offset, out))
-                    }
-                }
+                with_const!(WIDTH = width; 1 | 2 | 4 | 8 | 16 | 32 => {
+                    copy(level, rows, offset, out, |value: [u8; WIDTH]| value);
+                });
             }
             Form::Short { offset, words } => {
                 let start = self.text.len();
@@ -154,21 +210,26 @@ impl FieldBuilder {
     }
 }
 
-fn gather<const WIDTH: usize>(rows: Picked, offset: usize, out: &mut [u8]) {
-    for (out, row) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(rows.iter()) {
-        *out = read(row, offset);
+/// Copies the value at `offset` in each row, widening it.
+fn copy<Stored: Pod, Value: Pod>(
+    level: Level,
+    rows: Picked,
+    offset: usize,
+    out: &mut [u8],
+    widen: impl Fn(Stored) -> Value,
+) {
+    let out = bytemuck::cast_slice_mut::<_, Value>(out).iter_mut();
+    match rows.as_array::<Stored>() {
+        Some(values) => {
+            vectorized!(level, _ => out.zip(values).for_each(|(out, &value)| *out = widen(value)))
+        }
+        None => out.zip(rows.iter()).for_each(|(out, row)| *out = widen(read(row, offset))),
     }
 }
 
-#[inline(always)]
-fn widen<'a, Stored: Pod, Value: Pod + From<Stored>>(
-    rows: impl Iterator<Item = &'a [u8]>,
-    offset: usize,
-    out: &mut [u8],
-) {
-    for (out, row) in bytemuck::cast_slice_mut::<_, Value>(out).iter_mut().zip(rows) {
-        *out = read::<Stored>(row, offset).into();
-    }
+/// The halves of the `i128`, which vectorise where it would not.
+fn halves(value: i64) -> [i64; 2] {
+    [value, value >> 63]
 }
 
 /// Copies each value with its padding, and lets the next overwrite that. Returns the bytes used.

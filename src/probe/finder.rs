@@ -8,9 +8,9 @@ use arrow_buffer::NullBuffer;
 
 use super::Matching;
 use crate::key::{KeyScratch, Keys};
-use crate::raw::{Fixed, expand_bits};
+use crate::raw::{Fixed, RowStore, expand_bits, read};
 use crate::simd::{STAGE, count, with_const};
-use crate::table::{HashTable, Lookup};
+use crate::table::{HashTable, Lookup, with_word};
 use crate::{Result, value};
 
 pub(super) struct Finder {
@@ -23,7 +23,14 @@ struct Coded {
     codes: Fixed,
     nulls: Option<NullBuffer>,
     /// What the lookup of each entry gave. Empty until the first stage.
-    entries: Vec<(u64, u8)>,
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(16))]
+struct Entry {
+    word: [u8; 15],
+    found: u8,
 }
 
 impl Finder {
@@ -58,21 +65,32 @@ impl Finder {
         while entries.len() < self.keys.rows {
             let stage = entries.len()..self.keys.rows.min(entries.len() + STAGE);
             table.look_up(&self.keys, stage.clone(), scratch, lookup);
-            entries.extend(lookup.words.iter().copied().zip(lookup.found).take(stage.len()));
+            let words = RowStore { bytes: lookup.words.bytes(), stride: table.word_bytes() };
+            entries.extend(lookup.found[..stage.len()].iter().enumerate().map(|(at, &found)| {
+                let mut word = [0; _];
+                word[..words.stride].copy_from_slice(words.row(at));
+                Entry { word, found }
+            }));
         }
         let found = &mut lookup.found[..rows.len()];
         match nulls {
             Some(nulls) => expand_bits(nulls.inner(), rows.start, found),
             None => found.fill(1),
         }
+        let mut numbers = [0; STAGE];
         with_const!(WIDTH = codes.width; 1 | 2 | 4 | 8 => {
-            let codes = &codes.bytes.as_chunks::<WIDTH>().0[rows];
-            for ((word, found), code) in lookup.words.iter_mut().zip(&mut *found).zip(codes) {
+            for (number, code) in numbers.iter_mut().zip(&codes.bytes.as_chunks::<WIDTH>().0[rows]) {
                 let mut wide = [0; 8];
                 wide[..WIDTH].copy_from_slice(code);
+                *number = u64::from_le_bytes(wide) as u32;
+            }
+        });
+        with_word!(WORD = table.word_bytes() => {
+            let words = lookup.words.of_width_mut::<WORD>().iter_mut();
+            for ((word, found), &number) in words.zip(&mut *found).zip(&numbers) {
                 // The code of a NULL may be anything.
-                let entry = entries[usize::from_le_bytes(wide).min(entries.len() - 1)];
-                (*word, *found) = (entry.0, *found & entry.1);
+                let entry = &entries[(number as usize).min(entries.len() - 1)];
+                (*word, *found) = (read(&entry.word, 0), *found & entry.found);
             }
         });
         lookup.found_count = count(found);

@@ -65,10 +65,12 @@ pub(crate) struct Scratch {
     matched: Flags,
     /// Left rows that were settled as matched, until the figures take them.
     pub left_matched: usize,
+    /// No other scratch of the probe has this number.
+    lane: usize,
 }
 
 impl Scratch {
-    pub fn new() -> Box<Self> {
+    pub fn new(lane: usize) -> Box<Self> {
         Box::new(Self {
             keys: KeyScratch::default(),
             lookup: Lookup::new(),
@@ -77,6 +79,7 @@ impl Scratch {
             spare: pairs::Pairs::new(),
             matched: [0; STAGE],
             left_matched: 0,
+            lane,
         })
     }
 }

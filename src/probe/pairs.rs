@@ -5,9 +5,9 @@ use fearless_simd::u32x16;
 
 use super::Marks;
 use crate::raw::RowStore;
-use crate::simd::{SLACK, STAGE, compress, count, positions};
+use crate::simd::{IOTA, SLACK, STAGE, compress, count, positions};
 use crate::spec::Keep;
-use crate::table::{Lookup, Run, Store};
+use crate::table::{HashTable, Lookup, Run, Store};
 
 /// Enough for a condition's kernels to hide their overhead, and few enough for their rows to stay in cache.
 pub(super) const MOST_PAIRS: usize = 4 * STAGE;
@@ -22,8 +22,10 @@ pub(super) struct Pairs {
     pub len: usize,
     /// Whether `near` is 0, 1, 2 and so on.
     pub is_dense: bool,
-    /// Whether `far` is, too.
+    /// Whether the far rows are too, as those of padding are zeros.
     pub is_far_dense: bool,
+    /// How many rows ahead to start loading far rows, until something has read them.
+    pub far_prefetch: usize,
 }
 
 /// The rows of a stage that still have candidates.
@@ -57,7 +59,7 @@ impl Hits {
         for at in 0..self.len {
             let row = self.rows[at];
             self.rows[len] = row;
-            len += usize::from((matched[row as usize] == 0) & (Run(lookup.words[row as usize]).len() > 0));
+            len += usize::from((matched[row as usize] == 0) & (lookup.words.runs()[row as usize].len() > 0));
         }
         (self.len, self.next) = (len, 0);
     }
@@ -65,11 +67,18 @@ impl Hits {
 
 impl Pairs {
     pub fn new() -> Box<Self> {
-        Box::new(Self { near: [0; _], far: [0; _], len: 0, is_dense: false, is_far_dense: false })
+        Box::new(Self {
+            near: [0; _],
+            far: [0; _],
+            len: 0,
+            is_dense: false,
+            is_far_dense: false,
+            far_prefetch: 0,
+        })
     }
 
     pub fn clear(&mut self) {
-        (self.len, self.is_dense, self.is_far_dense) = (0, false, false);
+        (self.len, self.is_dense, self.is_far_dense, self.far_prefetch) = (0, false, false, 0);
     }
 
     /// The pairs of a stage of `len` rows that match once at most. `padding` pairs with those that do not.
@@ -77,29 +86,39 @@ impl Pairs {
     pub fn of_unique<S: Simd>(
         &mut self,
         simd: S,
-        lookup: &Lookup,
+        table: &HashTable,
+        lookup: &mut Lookup,
         len: usize,
-        store: Store,
         padding: Option<u32>,
     ) {
-        let (found, is_inline) = (&lookup.found[..len], store == Store::Inline);
-        self.is_dense = padding.is_some() || lookup.found_count == len;
-        self.is_far_dense = is_inline && lookup.found_count == len;
+        let (Lookup { words, found, found_count, .. }, is_inline) = (lookup, table.store == Store::Inline);
+        let found = &found[..len];
+        self.is_dense = padding.is_some() || *found_count == len;
+        self.is_far_dense = is_inline && self.is_dense;
+        if self.is_far_dense && *found_count < len {
+            words.clear_missed(table.word_bytes(), found);
+        }
+        let rows = if is_inline { &IOTA } else { words.row_numbers() };
         if self.is_dense {
             self.len = len;
-            self.near[..len].iter_mut().zip(0..).for_each(|(near, row)| *near = row);
-            for (((far, &near), &word), &found) in
-                self.far.iter_mut().zip(&self.near).zip(&lookup.words).zip(found)
-            {
-                let row = if is_inline { near } else { Run(word).first() };
+            self.near[..len].copy_from_slice(&IOTA[..len]);
+            for ((far, &row), &found) in self.far.iter_mut().zip(rows).zip(found) {
                 *far = if found == 0 { padding.unwrap_or(0) } else { row };
             }
-            return;
+        } else {
+            self.len = positions(simd, found, &mut self.near);
+            let (near, far) = (&self.near[..self.len], &mut self.far[..self.len]);
+            if is_inline {
+                far.copy_from_slice(near);
+            } else {
+                far.iter_mut().zip(near).for_each(|(far, &near)| *far = rows[near as usize]);
+            }
         }
-        self.len = positions(simd, found, &mut self.near);
-        for (far, &near) in self.far.iter_mut().zip(&self.near[..self.len]) {
-            *far = if is_inline { near } else { Run(lookup.words[near as usize % STAGE]).first() };
-        }
+        // The hardware prefetches rows that come in order.
+        let far = &self.far[..self.len];
+        let is_near_first = |row: &u32| row.wrapping_sub(far[0]) as usize <= 2 * STAGE;
+        let is_in_order = far.iter().step_by(far.len() / 8 + 1).all(is_near_first);
+        self.far_prefetch = if is_in_order { 0 } else { table.prefetch_after_lookup() };
     }
 
     /// The next pairs of `hits`, whose runs it uses up. With a `quota`, a row gives only that many.
@@ -108,21 +127,27 @@ impl Pairs {
         &mut self,
         simd: S,
         hits: &mut Hits,
-        words: &mut [u64],
+        runs: &mut [Run; STAGE],
         quota: Option<u32>,
         cold: Option<RowStore>,
     ) {
-        const AHEAD: usize = 16;
+        const AHEAD: usize = 48;
         let steps = u32x16::from_fn(simd, |lane| lane as u32);
         let (mut len, mut next) = (0, hits.next);
+        let start_loading =
+            |rows: RowStore, run: Run| rows.prefetch_start(run.first() as usize, run.len() as usize);
+        if let (Some(rows), 0) = (cold, next) {
+            hits.remaining()
+                .iter()
+                .take(AHEAD)
+                .for_each(|&row| start_loading(rows, runs[row as usize % STAGE]));
+        }
         while next < hits.len && len < MOST_PAIRS {
             if let Some(rows) = cold {
-                let run = Run(words[hits.rows[(next + AHEAD).min(hits.len - 1)] as usize]);
-                rows.prefetch(run.first() as usize);
-                rows.prefetch((run.first() + run.len().clamp(1, 16) - 1) as usize);
+                start_loading(rows, runs[hits.rows[(next + AHEAD).min(hits.len - 1)] as usize % STAGE]);
             }
             let row = hits.rows[next];
-            let run = Run(words[row as usize]);
+            let run = runs[row as usize % STAGE];
             let taken = run.len().min(quota.unwrap_or(u32::MAX)).min((MOST_PAIRS - len) as u32);
             // Whole vectors are written whatever the run's length, so short runs cost no branch miss.
             let mut done = 0;
@@ -137,7 +162,7 @@ impl Pairs {
             }
             len += taken as usize;
             if taken < run.len() || quota.is_some() {
-                words[row as usize] = Run::new(run.first() + taken, run.len() - taken).0;
+                runs[row as usize % STAGE] = Run::new(run.first() + taken, run.len() - taken);
                 if quota.is_none() {
                     break;
                 }
@@ -146,18 +171,20 @@ impl Pairs {
         }
         self.clear();
         (self.len, hits.next) = (len, next);
+        // A run's first lines cover few wide rows.
+        self.far_prefetch = cold.filter(|rows| rows.stride > 32).map_or(0, |_| 2 * AHEAD);
     }
 
     /// The next pairs of `hits` whose far row has not matched yet.
-    pub fn of_unmarked(&mut self, hits: &mut Hits, words: &mut [u64], marks: &Marks) {
+    pub fn of_unmarked(&mut self, hits: &mut Hits, runs: &mut [Run; STAGE], marks: &Marks) {
         self.clear();
         while let Some(&near) = hits.remaining().first() {
-            let run = Run(words[near as usize]);
+            let run = runs[near as usize];
             let end = run.first() + run.len();
             let mut far = marks.next_live(run.first(), end);
             while far < end {
                 if self.len == MOST_PAIRS {
-                    words[near as usize] = Run::new(far, end - far).0;
+                    runs[near as usize] = Run::new(far, end - far);
                     return;
                 }
                 (self.near[self.len], self.far[self.len]) = (near, far);

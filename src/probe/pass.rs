@@ -138,17 +138,13 @@ impl Pass {
             return Ok(());
         }
         if table.store != Store::Runs {
-            vectorized!(level, simd => pairs.of_unique(simd, lookup, len, table.store, padding));
-            if table.has_cold_rows() && table.key_layout.is_exact() {
-                let rows = table.rows(lookup);
-                pairs.far[..pairs.len].iter().for_each(|&row| rows.prefetch(row as usize));
-            }
+            vectorized!(level, simd => pairs.of_unique(simd, table, lookup, len, padding));
             return self.consider(scratch);
         }
         vectorized!(level, simd => {
             if let Some(padding) = padding {
-                let rows = lookup.words.iter_mut().zip(&lookup.found);
-                rows.for_each(|(word, &found)| *word = if found == 0 { Run::new(padding, 1).0 } else { *word });
+                let rows = lookup.words.runs_mut().iter_mut().zip(&lookup.found);
+                rows.for_each(|(run, &found)| *run = if found == 0 { Run::new(padding, 1) } else { *run });
                 lookup.found.fill(1);
             }
             hits.list(simd, &lookup.found[..len]);
@@ -163,26 +159,23 @@ impl Pass {
     /// Marks all rows of each key that was found, but only the first time, so duplicates cost nothing.
     fn mark_runs(&self, marks: &Marks, scratch: &Scratch) {
         let table = &self.matching.table;
-        let (rows, offset) =
-            (table.rows(&scratch.lookup), table.layout.ordinal.expect("marked rows have ordinals"));
+        let (rows, offset) = (table.stored_rows(), table.layout.ordinal.expect("marked rows have ordinals"));
         let ordinal = |row: usize| read::<u32>(rows.row(row), offset) as usize;
         let runs =
-            || scratch.hits.remaining().iter().map(|&near| Run(scratch.lookup.words[near as usize]).rows());
+            || scratch.hits.remaining().iter().map(|&near| scratch.lookup.words.runs()[near as usize].rows());
         runs().for_each(|run| rows.prefetch(run.start));
-        for run in runs().filter(|run| !marks.is_set(ordinal(run.start))) {
-            run.for_each(|row| marks.set(ordinal(row)));
-        }
+        runs().for_each(|run| marks.set_run(run.map(ordinal)));
     }
 
     fn expand(&self, scratch: &mut Scratch) {
         let Matching { table, marks, .. } = &*self.matching;
         let Scratch { lookup, hits, pairs, .. } = scratch;
         if let (Search::UntilFarMatches, Some(marks)) = (self.search, marks) {
-            return pairs.of_unmarked(hits, &mut lookup.words, marks);
+            return pairs.of_unmarked(hits, lookup.words.runs_mut(), marks);
         }
         let quota = (self.search == Search::UntilNearMatches).then_some(self.quota);
-        let cold = table.has_cold_rows().then(|| table.stored_rows());
-        vectorized!(self.output.level(), simd => pairs.of_runs(simd, hits, &mut lookup.words, quota, cold));
+        let cold = (table.row_prefetch() > 0).then(|| table.stored_rows());
+        vectorized!(self.output.level(), simd => pairs.of_runs(simd, hits, lookup.words.runs_mut(), quota, cold));
     }
 
     /// Takes the candidate pairs in the scratch through the condition, and acts on those that match.
@@ -191,20 +184,21 @@ impl Pass {
         if let Some(most) = self.most_matches {
             self.limit_matches(most, scratch)?;
         }
-        let Scratch { pairs, spare, matched, lookup, hits, .. } = &mut *scratch;
+        let Scratch { pairs, spare, matched, lookup, hits, lane, .. } = &mut *scratch;
         let Matching { table, recipe, near, marks, .. } = &*self.matching;
         if self.tested.is_some() && recipe.policy.tracks(*near) {
             pairs.near[..pairs.len].iter().for_each(|&near| matched[near as usize % STAGE] = 1);
         }
         if let (Some(marks), Some(offset)) = (marks, table.layout.ordinal) {
             let (far, padding) = (&pairs.far[..pairs.len], table.padding_row());
-            let ordinals = &mut spare.far[..far.len()];
-            for ((ordinal, row), &number) in
-                ordinals.iter_mut().zip(table.rows(lookup).pick(far).iter()).zip(far)
-            {
-                *ordinal = read::<u32>(row, offset) | u32::from(number == padding).wrapping_neg();
+            let rows =
+                table.rows(&lookup.words).pick(far).iter_ahead(std::mem::take(&mut pairs.far_prefetch));
+            let (ordinals, mut len) = (&mut spare.far[..far.len()], 0);
+            for (row, &number) in rows.zip(far) {
+                ordinals[len] = read(row, offset);
+                len += usize::from(number != padding);
             }
-            marks.set_all(ordinals);
+            marks.set_all(*lane, &mut ordinals[..len]);
             if self.search == Search::UntilFarMatches {
                 far.iter().for_each(|&row| marks.retire(row));
             }
@@ -237,6 +231,7 @@ impl Pass {
                 passed.append_buffer(&condition.test(&pairs)?);
             }
         }
+        scratch.pairs.far_prefetch = 0;
         vectorized!(self.output.level(), simd => scratch.pairs.retain(simd, passed.as_slice()));
         Ok(())
     }
@@ -248,7 +243,7 @@ impl Pass {
             let near_had_one = std::mem::replace(&mut matched[near as usize], 1) != 0;
             let left_had_one = match (self.matching.near, marks, table.layout.ordinal) {
                 (Side::Right, Some(marks), Some(offset)) => {
-                    marks.replace(read::<u32>(table.rows(lookup).row(far as usize), offset) as usize)
+                    marks.replace(read::<u32>(table.rows(&lookup.words).row(far as usize), offset) as usize)
                 }
                 _ => near_had_one,
             };

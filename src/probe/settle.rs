@@ -57,10 +57,8 @@ impl Settle {
             }
             self.stage = self.stage.end..self.rows.min(self.stage.end + STAGE);
             let matched = &mut matched[..self.stage.len()];
-            for (flag, ordinal) in matched.iter_mut().zip(self.first_ordinal + self.stage.start..) {
-                *flag = self.marks.is_set(ordinal).into();
-            }
             vectorized!(self.output.level(), simd => {
+                self.marks.read(self.first_ordinal + self.stage.start, matched);
                 *left_matched += if self.output.near() == Side::Left { count(matched) } else { 0 };
                 pairs.of_kept(simd, matched, self.keep);
             });

@@ -4,6 +4,6 @@ mod fixed;
 mod rows;
 mod text;
 
-pub(crate) use fixed::{Fixed, expand_bits, fixed_array, fixed_width, gather_bits, take_rows};
+pub(crate) use fixed::{Fixed, expand_bits, fixed_array, fixed_width, gather_bits, spread_bits, take_rows};
 pub(crate) use rows::{FarText, Picked, PickedMut, RowStore, read, write};
-pub(crate) use text::{MOST_SHORT_WORDS, Text, TextProfile, is_text, pack_short, text_array};
+pub(crate) use text::{MOST_SHORT_WORDS, Text, TextProfile, is_text, text_array};

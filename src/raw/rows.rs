@@ -1,10 +1,11 @@
 //! Rows of one length, reached through a list of row numbers that is checked once.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::simd::prefetch;
+use crate::simd::{IOTA, prefetch};
 
 /// Reads the value at `offset` in a row.
 #[inline(always)]
@@ -17,38 +18,52 @@ pub(crate) fn write<T: Pod>(row: &mut [u8], offset: usize, value: T) {
     row[offset..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
 }
 
-/// Rows that start `stride` bytes apart. The first `skip` bytes of each are not part of it.
+/// Rows that start `stride` bytes apart.
 #[derive(Clone, Copy)]
 pub(crate) struct RowStore<'a> {
     pub bytes: &'a [u8],
     pub stride: usize,
-    pub skip: usize,
 }
 
 impl<'a> RowStore<'a> {
     #[inline(always)]
     pub fn row(&self, row: usize) -> &'a [u8] {
-        &self.bytes[row * self.stride..][self.skip..self.stride]
+        &self.bytes[row * self.stride..][..self.stride]
     }
 
-    /// Starts to load each end of a row.
+    /// Starts to load the lines of a row.
     #[inline(always)]
     pub fn prefetch(&self, row: usize) {
         let start = self.bytes.as_ptr().wrapping_add(row * self.stride);
-        prefetch(start.wrapping_add(self.skip));
+        prefetch(start);
         // Rows whose length divides a line never cross one.
-        if !matches!(self.stride, 0..=8 | 16 | 32 | 64) {
-            prefetch(start.wrapping_add(self.stride - 1));
+        if self.stride <= 64 && self.stride & self.stride.wrapping_sub(1) == 0 {
+            return;
         }
-        if self.stride > 72 {
+        prefetch(start.wrapping_add(self.stride - 1));
+        if self.stride > 72 && !matches!(self.stride, 96 | 128) {
             (64..self.stride - 1).step_by(64).take(6).for_each(|offset| prefetch(start.wrapping_add(offset)));
         }
     }
 
+    /// Starts to load the first two lines of `count` rows.
+    #[inline(always)]
+    pub fn prefetch_start(&self, first: usize, count: usize) {
+        let start = self.bytes.as_ptr().wrapping_add(first * self.stride);
+        prefetch(start);
+        prefetch(start.wrapping_add((count * self.stride).wrapping_sub(1).min(64)));
+    }
+
     #[inline(always)]
     pub fn pick(&self, rows: &'a [u32]) -> Picked<'a> {
-        assert!(self.skip <= self.stride && end_of(rows) * self.stride <= self.bytes.len());
-        Picked { store: *self, rows }
+        assert!(end_of(rows) * self.stride <= self.bytes.len());
+        Picked { store: *self, rows, is_dense: false }
+    }
+
+    /// Rows of the first stage that follow each other.
+    pub fn pick_range(&self, rows: Range<usize>) -> Picked<'a> {
+        assert!(rows.end * self.stride <= self.bytes.len());
+        Picked { store: *self, rows: &IOTA[rows], is_dense: true }
     }
 }
 
@@ -62,9 +77,22 @@ fn end_of(rows: &[u32]) -> usize {
 pub(crate) struct Picked<'a> {
     store: RowStore<'a>,
     rows: &'a [u32],
+    is_dense: bool,
 }
 
 impl<'a> Picked<'a> {
+    /// Those that are listed within `range`.
+    #[inline(always)]
+    pub fn part(&self, range: Range<usize>) -> Self {
+        let len = self.rows.len();
+        Self { rows: &self.rows[range.start.min(len)..range.end.min(len)], ..*self }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.rows.iter().for_each(|&row| self.store.prefetch(row as usize));
+    }
+
     pub fn numbers(&self) -> &'a [u32] {
         self.rows
     }
@@ -85,20 +113,20 @@ impl<'a> Picked<'a> {
         )
     }
 
-    /// The bytes from the start of the first row to the end of the last.
-    pub fn span(&self) -> Option<&'a [u8]> {
-        let (first, last) = (*self.rows.first()? as usize, *self.rows.last()? as usize);
-        self.store.bytes.get(first * self.store.stride..(last + 1) * self.store.stride)
+    /// The rows as an array, if they follow each other and each is a `T`.
+    #[inline(always)]
+    pub fn as_array<T: Pod>(&self) -> Option<&'a [T]> {
+        let first = *self.rows.first().filter(|_| self.is_dense && self.store.stride == size_of::<T>())?;
+        let bytes = &self.store.bytes[first as usize * size_of::<T>()..][..self.rows.len() * size_of::<T>()];
+        bytemuck::try_cast_slice(bytes).ok()
     }
 
     #[inline(always)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
-        let RowStore { bytes, stride, skip } = self.store;
+        let RowStore { bytes, stride } = self.store;
         self.rows.iter().map(move |&row| {
-            // SAFETY: `pick` checked that the highest row ends inside `bytes`.
-            unsafe {
-                std::slice::from_raw_parts(bytes.as_ptr().add(row as usize * stride + skip), stride - skip)
-            }
+            // SAFETY: picking checked that the highest row ends inside `bytes`.
+            unsafe { std::slice::from_raw_parts(bytes.as_ptr().add(row as usize * stride), stride) }
         })
     }
 }
@@ -107,39 +135,42 @@ impl<'a> Picked<'a> {
 pub(crate) struct PickedMut<'a> {
     start: *mut u8,
     stride: usize,
-    skip: usize,
     rows: &'a [u32],
     _bytes: PhantomData<&'a mut [u8]>,
 }
 
 impl<'a> PickedMut<'a> {
+    /// The first `rows` rows, at most a stage.
     #[inline(always)]
-    pub fn new(bytes: &'a mut [u8], stride: usize, skip: usize, rows: &'a [u32]) -> Self {
-        // SAFETY: the borrow keeps everything else away from all of the rows.
-        unsafe { Self::shared(bytes, stride, skip, rows) }
+    pub fn first(bytes: &'a mut [u8], stride: usize, rows: usize) -> Self {
+        assert!(rows * stride <= bytes.len());
+        Self { start: bytes.as_mut_ptr(), stride, rows: &IOTA[..rows], _bytes: PhantomData }
     }
 
     /// # Safety
     /// `bytes` must stay valid for `'a`, in which nothing else may reach the listed rows.
     #[inline(always)]
-    pub unsafe fn shared(bytes: *mut [u8], stride: usize, skip: usize, rows: &'a [u32]) -> Self {
-        assert!(skip <= stride && end_of(rows) * stride <= bytes.len());
-        Self { start: bytes.cast(), stride, skip, rows, _bytes: PhantomData }
+    pub unsafe fn shared(bytes: *mut [u8], stride: usize, rows: &'a [u32]) -> Self {
+        assert!(end_of(rows) * stride <= bytes.len());
+        Self { start: bytes.cast(), stride, rows, _bytes: PhantomData }
     }
 
     /// The row that is listed at `at`.
     #[inline(always)]
     pub fn row(&mut self, at: usize) -> &mut [u8] {
-        let offset = self.rows[at] as usize * self.stride + self.skip;
+        let offset = self.rows[at] as usize * self.stride;
         // SAFETY: the constructor checked the bounds, and `&mut self` allows one row at a time.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), self.stride - self.skip) }
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), self.stride) }
     }
 
     /// Writes one value to each row.
     #[inline(always)]
     pub fn fill<T: Pod>(&mut self, offset: usize, values: impl IntoIterator<Item = T>) {
-        for (at, value) in (0..self.rows.len()).zip(values) {
-            write(self.row(at), offset, value);
+        assert!(offset + size_of::<T>() <= self.stride);
+        let (start, stride) = (self.start.wrapping_add(offset), self.stride);
+        for (&row, value) in self.rows.iter().zip(values) {
+            // SAFETY: the constructor checked the rows' bounds, and the value was just found to fit in one.
+            unsafe { start.add(row as usize * stride).cast::<T>().write_unaligned(value) };
         }
     }
 }

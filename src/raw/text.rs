@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BinaryArray, BinaryViewArray, LargeBinaryArray, StringArray};
 use arrow_array::{LargeStringArray, StringViewArray};
-use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 
@@ -86,6 +86,59 @@ impl Text {
         }
     }
 
+    /// The two buffers that reading `rows` goes through, up to their end, with about how many bytes a row takes.
+    pub fn extents(&self, rows: Range<usize>) -> [(&[u8], usize); 2] {
+        fn by_offsets<'a, O: ArrowNativeType>(
+            offsets: &'a OffsetBuffer<O>,
+            data: &'a [u8],
+            rows: Range<usize>,
+        ) -> [(&'a [u8], usize); 2] {
+            let (start, end) = (offsets[rows.start].as_usize(), offsets[rows.end].as_usize());
+            let offsets = &offsets.inner().inner()[..rows.end * size_of::<O>()];
+            [(offsets, size_of::<O>()), (&data[..end], (end - start).div_ceil(rows.len().max(1)))]
+        }
+        match self {
+            Self::Small(offsets, data) => by_offsets(offsets, data, rows),
+            Self::Large(offsets, data) => by_offsets(offsets, data, rows),
+            Self::Views(array) => [(&array.views().inner()[..16 * rows.end], 16), (&[], 0)],
+            Self::Even(width, data) => [(&data[..width * rows.end], *width), (&[], 0)],
+        }
+    }
+
+    /// Calls `visit(index in rows, words)` with each value padded with zeros, and its length in the last byte.
+    /// One that is too long gives words that equal those of no value that fits.
+    #[inline(always)]
+    pub fn pack_each<const WORDS: usize>(
+        &self,
+        rows: Range<usize>,
+        mut visit: impl FnMut(usize, [u64; WORDS]),
+    ) {
+        if let Self::Small(offsets, data) = self
+            && let Some(last_start) = data.len().checked_sub(8 * WORDS)
+            && offsets[rows.end] as usize <= last_start
+        {
+            let (offsets, data) = (&offsets[rows.start..=rows.end], &data[..last_start + 8 * WORDS]);
+            for (at, (&start, &end)) in offsets.iter().zip(&offsets[1..]).enumerate() {
+                // Clamping needs no branch, unlike a bounds check.
+                let bytes = &data[last_start.min(start as u32 as usize)..][..8 * WORDS];
+                visit(at, pack(bytes, (end - start) as u32 as usize));
+            }
+            return;
+        }
+        self.for_each(
+            rows,
+            #[inline(always)]
+            |at, bytes, len| {
+                let mut padded = [[0; 8]; WORDS];
+                let whole = bytes.get(..8 * WORDS).unwrap_or_else(|| {
+                    padded.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
+                    padded.as_flattened()
+                });
+                visit(at, pack(whole, len));
+            },
+        );
+    }
+
     #[inline(always)]
     pub fn profile(&self, rows: usize) -> TextProfile {
         let (mut longest, mut bytes) = (0, 0);
@@ -122,20 +175,15 @@ impl TextProfile {
     }
 }
 
-/// A value padded with zeros, with its length in the last byte.
-/// One that is too long gives words that equal those of no value that fits.
+/// The first `len` of `bytes`, which fill the words.
 #[inline(always)]
-pub(crate) fn pack_short<const WORDS: usize>(bytes: &[u8], len: usize) -> [u64; WORDS] {
+fn pack<const WORDS: usize>(bytes: &[u8], len: usize) -> [u64; WORDS] {
     const MOST: usize = 8 * MOST_SHORT_WORDS;
     static MASKS: [[u8; MOST]; 2] = [[0xff; MOST], [0; MOST]];
-    let mut padded = [[0; 8]; WORDS];
-    let loaded = *bytes.as_chunks().0.first_chunk::<WORDS>().unwrap_or_else(|| {
-        padded.as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
-        &padded
-    });
-    let masks = MASKS.as_flattened()[MOST - len.min(8 * WORDS - 1)..][..8 * WORDS].as_chunks().0;
-    let mut words = std::array::from_fn(|at| u64::from_le_bytes(loaded[at]) & u64::from_le_bytes(masks[at]));
-    words[WORDS - 1] |= (len.min(255) as u64) << 56;
+    let len = len.min(8 * WORDS);
+    let (bytes, masks) = (bytes.as_chunks().0, MASKS.as_flattened()[MOST - len..][..8 * WORDS].as_chunks().0);
+    let mut words = std::array::from_fn(|at| u64::from_le_bytes(bytes[at]) & u64::from_le_bytes(masks[at]));
+    words[WORDS - 1] |= (len as u64) << 56;
     words
 }
 

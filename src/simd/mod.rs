@@ -13,6 +13,16 @@ pub(crate) use select::{SLACK, compress, pack_flags, positions};
 /// Rows go through each step of a kernel this many at a time, so that its scratch stays in L1.
 pub(crate) const STAGE: usize = 1024;
 
+/// The numbers of a stage's rows.
+pub(crate) static IOTA: [u32; STAGE] = {
+    let (mut rows, mut row) = ([0; STAGE], 0);
+    while row < STAGE {
+        rows[row] = row as u32;
+        row += 1;
+    }
+    rows
+};
+
 /// One byte for each row of a stage, 0 or 1. Loops over bytes vectorise; loops over bits do not.
 pub(crate) type Flags = [u8; STAGE];
 
@@ -66,6 +76,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// Starts to load every line of `bytes`, where the hardware would not or would stop at each page.
 pub(crate) fn prefetch_all(bytes: &[u8]) {
     bytes.chunks(64).for_each(|line| prefetch(line.as_ptr()));
+}
+
+/// Turns the size of each group into where it starts.
+pub(crate) fn into_starts(counts: &mut [u32]) {
+    counts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
 }
 
 /// How many flags are set.

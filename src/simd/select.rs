@@ -1,7 +1,7 @@
 //! Turns flags into bits, and bits into shorter lists, without branches.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, mask32x8, mask32x16, u8x64, u32x8, u32x16};
+use fearless_simd::{Level, mask32x8, mask32x16, u8x16, u8x64, u32x8, u32x16};
 
 use super::STAGE;
 
@@ -25,18 +25,21 @@ pub(crate) fn pack_flags<S: Simd>(simd: S, flags: &[u8]) -> u64 {
 #[inline(always)]
 pub(crate) fn positions<S: Simd>(simd: S, flags: &[u8], out: &mut [u32]) -> usize {
     let mut len = 0;
+    if size_of::<S::u32s>() == 64 {
+        let (mut indices, (whole, rest)) = (u32x16::from_fn(simd, |lane| lane as u32), flags.as_chunks());
+        let mut last = [0; 16];
+        last[..rest.len()].copy_from_slice(rest);
+        for at in 0..flags.len().div_ceil(16) {
+            let flags = u8x16::load_array_ref(simd, whole.get(at).unwrap_or(&last));
+            let bits = flags.simd_gt(u8x16::splat(simd, 0)).to_bitmask();
+            indices.compress(mask32x16::from_bitmask(simd, bits)).store_slice(&mut out[len..len + 16]);
+            (len, indices) = (len + bits.count_ones() as usize, indices + 16);
+        }
+        return len;
+    }
     for (first, flags) in (0..STAGE as u32).step_by(64).zip(flags.chunks(64)) {
         let mut bits = pack_flags(simd, flags);
-        if size_of::<S::u32s>() == 64 {
-            let mut indices = u32x16::from_fn(simd, |lane| lane as u32) + first;
-            for _ in 0..4 {
-                indices
-                    .compress(mask32x16::from_bitmask(simd, bits & 0xffff))
-                    .store_slice(&mut out[len..len + 16]);
-                len += (bits as u16).count_ones() as usize;
-                (bits, indices) = (bits >> 16, indices + 16);
-            }
-        } else if has_compress(simd) {
+        if has_compress(simd) {
             let mut indices = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + first;
             for byte in bits.to_le_bytes() {
                 len += keep(simd, indices, byte, &mut out[len..]);

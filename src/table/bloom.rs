@@ -1,80 +1,79 @@
 //! A Bloom filter in front of the buckets. It pays only when most lookups miss, so lanes make it,
 //! a partition at a time, once they see that.
+//!
+//! It has 32 bits for each bucket. So a lookup finds both from one number, and making it is one sweep.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use super::bucket::{Buckets, Geometry};
-use crate::memory::{Atomics, Budget};
+use fearless_simd::prelude::*;
+use fearless_simd::{u32x8, u64x8};
 
-const KEYS_PER_WORD: usize = 8;
+use super::bucket::{Buckets, slots};
+use crate::memory::{Atomics, Budget};
+use crate::simd::{Level, vectorized};
 
 pub(super) struct Bloom {
     budget: Arc<Budget>,
-    /// Words are divided among partitions as buckets are, so that each has one writer.
-    geometry: Geometry,
     /// `None` inside if the system had no memory for it.
-    words: OnceLock<Option<Atomics<AtomicU64>>>,
+    words: OnceLock<Option<Atomics<AtomicU32>>>,
     claimed: AtomicUsize,
     filled: AtomicUsize,
 }
 
-/// Three bits in one word, from hash bits that neither the bucket nor the tag takes.
+/// Where a hash has the numbers of its three bits: where neither the bucket nor the tag looks.
+const BIT_SHIFTS: [u32; 3] = [3, 8, 13];
+
 #[inline(always)]
-fn bits(hash: u64) -> u64 {
-    1 << (hash >> 4 & 63) | 1 << (hash >> 10 & 63) | 1 << (hash >> 16 & 63)
+pub(super) fn bits(hash: u64) -> u32 {
+    let bit = |at: usize| 1 << (hash as u32 >> BIT_SHIFTS[at] & 31);
+    bit(0) | bit(1) | bit(2)
 }
 
 impl Bloom {
-    pub fn new(budget: Arc<Budget>, partition_bits: u32, keys: usize) -> Self {
-        let homes = ((keys / KEYS_PER_WORD) >> partition_bits) as u32 + 1;
-        let geometry = Geometry { partition_bits, homes, per_partition: homes };
-        Self { budget, geometry, words: OnceLock::new(), claimed: 0.into(), filled: 0.into() }
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, words: OnceLock::new(), claimed: 0.into(), filled: 0.into() }
     }
 
-    /// The finished filter. Until there is one, each call adds some partitions to it.
-    pub fn get_or_grow(&self, buckets: &Buckets) -> Option<Filter<'_>> {
+    /// The finished filter's words. Until there are any, each call adds some partitions to it.
+    pub fn get_or_grow(&self, level: Level, buckets: &Buckets) -> Option<&[AtomicU32]> {
         const PARTITIONS_PER_CALL: usize = 4;
-        let partitions = 1 << self.geometry.partition_bits;
-        let words =
-            self.words.get_or_init(|| Atomics::zeroed(&self.budget, self.geometry.bucket_count()).ok());
+        let (geometry, partitions) = (buckets.geometry, 1 << buckets.geometry.partition_bits);
+        let words = self.words.get_or_init(|| Atomics::zeroed(&self.budget, geometry.bucket_count()).ok());
         let words = words.as_deref()?;
         if self.filled.load(Acquire) == partitions {
-            return Some(Filter { words, geometry: self.geometry });
+            return Some(words);
         }
         let first = self.claimed.fetch_add(PARTITIONS_PER_CALL, Relaxed);
         for partition in (first..partitions).take(PARTITIONS_PER_CALL) {
-            for some in buckets.of_partition(partition).chunks(64) {
-                let (mut hashes, mut len) = ([0; 256], 0);
-                some.iter().for_each(|bucket| len += bucket.copy_keys(&mut hashes[len..]));
-                for &hash in &hashes[..len] {
-                    let word = &words[self.geometry.home(hash) as usize];
-                    word.store(word.load(Relaxed) | bits(hash), Relaxed);
-                }
-            }
+            let words = &words[partition * geometry.per_partition as usize..];
+            vectorized!(level, simd => fill(simd, buckets, partition, words));
             self.filled.fetch_add(1, AcqRel);
         }
         None
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Filter<'a> {
-    words: &'a [AtomicU64],
-    geometry: Geometry,
-}
-
-impl Filter<'_> {
-    /// Sets `passes` where a hash may be in the table. The other two slices are scratch.
-    #[inline(always)]
-    pub fn test(self, hashes: &[u64], passes: &mut [u8], places: &mut [u32], words: &mut [u64]) {
-        places.iter_mut().zip(hashes).for_each(|(place, &hash)| *place = self.geometry.home(hash));
-        for (word, &place) in words.iter_mut().zip(&places[..hashes.len()]) {
-            *word = self.words[place as usize].load(Relaxed);
+/// A free slot adds the one bit of the hash zero, which costs less than leaving it out.
+#[inline(always)]
+fn fill<S: Simd>(simd: S, buckets: &Buckets, partition: usize, words: &[AtomicU32]) {
+    let (geometry, slots) = (buckets.geometry, slots(buckets.word_bytes));
+    let is_key = u32x8::from_fn(simd, |slot| if slot < slots { 1 } else { 0 });
+    let (homes, overflow) = buckets.of_partition(partition).split_at(geometry.homes as usize);
+    for (word, bucket) in words.iter().zip(homes) {
+        let (first, last) = simd.split_u64x8(u64x8::load_array_ref(simd, &bucket.0));
+        let low = simd.narrow_u64x4(first, last);
+        let mut all = u32x8::splat(simd, 0);
+        for shift in BIT_SHIFTS {
+            all |= is_key << (low >> shift & 31);
         }
-        for ((passes, &word), &hash) in passes.iter_mut().zip(&*words).zip(hashes) {
-            *passes = u8::from(bits(hash) & !word == 0);
-        }
+        let (first, last) = simd.split_u32x8(all);
+        let [a, b, c, d] = (first | last).into();
+        word.store(a | b | c | d, Relaxed);
+    }
+    for &hash in overflow.iter().flat_map(|bucket| &bucket.0[..slots]) {
+        let word = &words[geometry.home_in_partition(hash) as usize];
+        word.store(word.load(Relaxed) | bits(hash), Relaxed);
     }
 }

@@ -1,82 +1,129 @@
 //! Buckets of one cache line, chained by tagged pointers.
+//!
+//! A bucket has keys, a word of `WORD` bytes for each, and a [`Link`]. A key
+//! is a hash, which stands for a one-word key exactly. Narrower words leave room for more keys, and a
+//! smaller table costs less to clear and misses the cache less.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
-use fearless_simd::u64x4;
+use fearless_simd::{u32x16, u64x4, u64x8};
 
 use crate::memory::Block;
+use crate::raw::{read, write};
 
-const SLOTS: usize = 3;
-pub(super) const MISS: u8 = SLOTS as u8;
-const FULL: u64 = (1 << SLOTS) - 1;
+/// A row of up to this many bytes is its own word.
+pub(super) const MOST_WORD_BYTES: usize = 12;
+/// A link can lead this many buckets on, and so no partition has more.
+pub(super) const MOST_BUCKETS_PER_PARTITION: usize = 1 << 24;
 
-/// Three keys with a word each. A key is a hash, which stands for one-word keys exactly.
+const LINK_OFFSET: usize = size_of::<Bucket>() - size_of::<Link>();
+
+/// Evaluates an expression with `$name` as a constant that equals the bytes of a word.
+macro_rules! with_word {
+    ($name:ident = $bytes:expr => $body:expr) => {
+        $crate::simd::with_const!($name = $bytes; 0 | 4 | 8 | 12 => $body)
+    };
+}
+pub(crate) use with_word;
+
+/// The keys in a full bucket: 7, 5 or 3.
+pub(super) const fn slots(word_bytes: usize) -> usize {
+    LINK_OFFSET / (8 + word_bytes)
+}
+
+/// The home buckets for `keys` keys, at a load where about 7 in 100 overflow.
+pub(super) const fn homes_for(keys: usize, word_bytes: usize) -> usize {
+    keys * 10 / (7 * slots(word_bytes) - 6)
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Bucket {
-    /// The keys, then a mask of the slots in use.
-    keys: [u64; SLOTS + 1],
-    /// The words, then the [`Link`]: so one load gives a hit's word, or where a miss goes next.
-    words: [u64; SLOTS + 1],
-}
+pub(super) struct Bucket(pub [u64; 8]);
 
 impl Bucket {
-    /// The slot that holds `hash` and its word, or else [`MISS`] and the link.
+    /// The slot that holds `hash` and its word, or else the number of slots and arbitrary bytes.
     ///
-    /// It need not look at the mask. Free slots hold zero, and only the first chain is ever searched
-    /// for that, whose free slots [`Chains::close`] fills.
+    /// It need not know which slots are in use. Free ones hold zero, and only the first chain is ever
+    /// searched for that, whose free slots [`Chains::close`](super::chains::Chains::close) fills.
     #[inline(always)]
-    pub fn find<S: Simd>(&self, simd: S, hash: u64) -> (u8, u64) {
-        let slot = (self.equal(simd, hash) | 1 << SLOTS).trailing_zeros();
-        (slot as u8, self.words[slot as usize])
+    pub fn find<S: Simd, const WORD: usize>(&self, simd: S, hash: u64) -> (u8, [u8; WORD]) {
+        let slot = (self.equal::<S, WORD>(simd, hash) | u32::MAX << slots(WORD)).trailing_zeros();
+        (slot as u8, self.word(slot as usize))
     }
 
+    /// A bit for each slot that holds `hash`. The bits past the slots are arbitrary.
     #[inline(always)]
-    fn equal<S: Simd>(&self, simd: S, hash: u64) -> u64 {
-        u64x4::load_array_ref(simd, &self.keys).simd_eq(u64x4::splat(simd, hash)).to_bitmask()
+    pub fn equal<S: Simd, const WORD: usize>(&self, simd: S, hash: u64) -> u32 {
+        (if slots(WORD) <= 4 {
+            u64x4::from_slice(simd, &self.0[..4]).simd_eq(u64x4::splat(simd, hash)).to_bitmask()
+        } else {
+            u64x8::load_array_ref(simd, &self.0).simd_eq(u64x8::splat(simd, hash)).to_bitmask()
+        }) as u32
     }
 
-    /// Writes four words to `out` without a branch, and returns how many of them are keys.
-    pub fn copy_keys(&self, out: &mut [u64]) -> usize {
-        out[..=SLOTS].copy_from_slice(&self.keys);
-        self.len()
-    }
-
-    /// The words of the slots in use.
-    pub fn words(&self) -> &[u64] {
-        &self.words[..self.len()]
-    }
-
-    fn len(&self) -> usize {
-        self.in_use().trailing_ones() as usize
+    /// Where a slot's word has its part of 8 bytes and its part of 4. Parts of one size lie together, so
+    /// that each is one scaled index away, and those of the slot after the last are still in the line.
+    #[inline(always)]
+    fn parts<const WORD: usize>(slot: usize) -> [(usize, Range<usize>); 2] {
+        let (keys, long) = (8 * slots(WORD), WORD / 8 * 8);
+        [(keys + long * slot, 0..long), (keys + long * slots(WORD) + (WORD - long) * slot, long..WORD)]
     }
 
     #[inline(always)]
-    fn in_use(&self) -> u64 {
-        self.keys[SLOTS] & FULL
+    pub fn word<const WORD: usize>(&self, slot: usize) -> [u8; WORD] {
+        let mut word = [0; WORD];
+        for (offset, part) in Self::parts::<WORD>(slot) {
+            word[part.clone()].copy_from_slice(&bytemuck::bytes_of(self)[offset..][..part.len()]);
+        }
+        word
+    }
+
+    #[inline(always)]
+    pub fn set_word<const WORD: usize>(&mut self, slot: usize, word: [u8; WORD]) {
+        for (offset, part) in Self::parts::<WORD>(slot) {
+            bytemuck::bytes_of_mut(self)[offset..][..part.len()].copy_from_slice(&word[part]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn link(&self) -> Link {
+        read(bytemuck::bytes_of(self), LINK_OFFSET)
+    }
+
+    #[inline(always)]
+    pub fn set_link(&mut self, link: Link) {
+        write(bytemuck::bytes_of_mut(self), LINK_OFFSET, link);
     }
 }
 
-/// The pointer to an overflow bucket: 48 bits of offset, under a 16-bit Bloom tag of the keys behind it.
-#[derive(Clone, Copy)]
-pub(super) struct Link(pub u64);
+/// The pointer to an overflow bucket: how far on it is, over an 8-bit Bloom tag of the keys behind it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Link(u32);
 
 impl Link {
-    const OFFSET_BITS: u32 = 48;
+    const TAG_BITS: u32 = 8;
+
+    pub fn new(distance: usize) -> Self {
+        Self((distance as u32) << Self::TAG_BITS)
+    }
 
     #[inline(always)]
-    fn tag(hash: u64) -> u64 {
-        1 << Self::OFFSET_BITS << (hash & 15)
+    pub fn tagged_with(self, hash: u64) -> Self {
+        Self(self.0 | 1 << (hash as u32 % Self::TAG_BITS))
     }
 
     #[inline(always)]
     pub fn may_lead_to(self, hash: u64) -> bool {
-        self.0 & Self::tag(hash) != 0
+        self.0 >> (hash as u32 % Self::TAG_BITS) & 1 != 0
     }
 
+    /// Zero at the end of a chain.
     #[inline(always)]
-    pub fn bucket(self) -> usize {
-        (self.0 & ((1 << Self::OFFSET_BITS) - 1)) as usize
+    pub fn distance(self) -> u32 {
+        self.0 >> Self::TAG_BITS
     }
 }
 
@@ -95,10 +142,19 @@ impl Geometry {
 
     /// The high bits of a hash pick the partition, and the next ones a home by multiply and shift.
     #[inline(always)]
-    pub fn home(self, hash: u64) -> u32 {
-        let bits = hash >> 32 << self.partition_bits;
-        let in_partition = (u64::from(bits as u32) * u64::from(self.homes)) >> 32;
-        ((bits >> 32) * u64::from(self.per_partition) + in_partition) as u32
+    pub fn homes_of<S: Simd>(self, mut hashes: [u64x8<S>; 2]) -> u32x16<S> {
+        for hash in &mut hashes {
+            let in_partition = ((*hash << self.partition_bits >> 32) * u64::from(self.homes)) >> 32;
+            *hash =
+                (*hash >> 32 >> (32 - self.partition_bits)) * u64::from(self.per_partition) + in_partition;
+        }
+        hashes[0].simd.narrow_u64x8(hashes[0], hashes[1])
+    }
+
+    /// As `homes_of`, for one hash and from the start of its partition.
+    #[inline(always)]
+    pub fn home_in_partition(self, hash: u64) -> u32 {
+        (((hash << self.partition_bits >> 32) * u64::from(self.homes)) >> 32) as u32
     }
 }
 
@@ -111,6 +167,7 @@ pub(crate) fn partition_of(hash: u64, partition_bits: u32) -> usize {
 pub(super) struct Buckets {
     pub block: Block,
     pub geometry: Geometry,
+    pub word_bytes: usize,
 }
 
 impl Buckets {
@@ -121,93 +178,5 @@ impl Buckets {
     pub fn of_partition(&self, partition: usize) -> &[Bucket] {
         let len = self.geometry.per_partition as usize;
         &self.all()[partition * len..][..len]
-    }
-}
-
-/// The buckets of one partition, while one worker fills them.
-pub(super) struct Chains<'a> {
-    buckets: &'a mut [Bucket],
-    geometry: Geometry,
-    /// The offset of `buckets` among all.
-    first: usize,
-    next_overflow: usize,
-    pub distinct: usize,
-    pub longest_chain: usize,
-}
-
-/// Where a key's word is in its partition.
-#[derive(Clone, Copy)]
-pub(super) struct Slot(u32);
-
-/// The partition has no overflow bucket left.
-pub(super) struct Crowded;
-
-impl<'a> Chains<'a> {
-    #[inline(always)]
-    pub fn new(buckets: &'a mut [Bucket], geometry: Geometry, partition: usize) -> Self {
-        // They are zero already. Writing them in order brings them into the cache faster than random inserts.
-        buckets.fill(Bucket::zeroed());
-        let first = partition * buckets.len();
-        Self {
-            buckets,
-            geometry,
-            first,
-            next_overflow: geometry.homes as usize,
-            distinct: 0,
-            longest_chain: 1,
-        }
-    }
-
-    /// The slot of `hash`, and whether it is new. A new slot's word is zero.
-    #[inline(always)]
-    pub fn slot<S: Simd>(&mut self, simd: S, hash: u64) -> Result<(Slot, bool), Crowded> {
-        let slot = |bucket: usize, mask: u64| Slot((bucket as u32) << 2 | mask.trailing_zeros());
-        let (mut at, len) = (self.geometry.home(hash) as usize - self.first, self.buckets.len());
-        let mut chain = 1;
-        loop {
-            let bucket = &mut self.buckets[at];
-            let in_use = bucket.in_use();
-            let hits = bucket.equal(simd, hash) & in_use;
-            if hits != 0 {
-                return Ok((slot(at, hits), false));
-            }
-            if in_use != FULL {
-                let free = in_use + 1;
-                bucket.keys[free.trailing_zeros() as usize % 4] = hash;
-                bucket.keys[SLOTS] = in_use | free;
-                self.distinct += 1;
-                return Ok((slot(at, free), true));
-            }
-            let link = &mut bucket.words[SLOTS];
-            if *link == 0 {
-                if self.next_overflow == len {
-                    return Err(Crowded);
-                }
-                *link = (self.first + self.next_overflow) as u64;
-                self.next_overflow += 1;
-            }
-            *link |= Link::tag(hash);
-            at = Link(*link).bucket() - self.first;
-            chain += 1;
-            self.longest_chain = self.longest_chain.max(chain);
-        }
-    }
-
-    /// Keeps a search for the hash zero from finding a free slot. A copy of the first key is never
-    /// found, as the lowest slot wins; nor is the greatest hash, whose home is the last bucket.
-    pub fn close(&mut self) {
-        if self.first == 0 {
-            let next =
-                |&at: &usize| Some(Link(self.buckets[at].words[SLOTS]).bucket()).filter(|&next| next != 0);
-            let last = std::iter::successors(Some(0), next).last().unwrap_or(0);
-            let bucket = &mut self.buckets[last];
-            let (len, first_key) = (bucket.len(), bucket.keys[0]);
-            bucket.keys[len..SLOTS].fill(if len == 0 { u64::MAX } else { first_key });
-        }
-    }
-
-    #[inline(always)]
-    pub fn word(&mut self, slot: Slot) -> &mut u64 {
-        &mut self.buckets[(slot.0 >> 2) as usize].words[(slot.0 & 3) as usize]
     }
 }

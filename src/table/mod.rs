@@ -6,17 +6,19 @@
 mod bloom;
 mod bucket;
 mod build;
+mod chains;
 mod direct;
 mod lookup;
 mod payload;
+mod search;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-pub(crate) use bucket::partition_of;
+pub(crate) use bucket::{partition_of, with_word};
 pub(crate) use build::{Progress, Request, TableBuilder};
-pub(crate) use lookup::{Lookup, Run};
+pub(crate) use lookup::{Lookup, Run, Words};
 pub(crate) use payload::{Field, Form, LIGHT_ROW_BYTES, RowLayout};
 
 use crate::key::{KeyLayout, KeyTypes, Keys};
@@ -26,6 +28,9 @@ use crate::simd::Level;
 
 /// Row numbers are 32 bits wide, and one more stands for padding. A larger build side spills.
 pub(crate) const MOST_ROWS: usize = (1 << 31) - 2;
+
+/// What a probe's match marks take for each row.
+const MARK_BYTES: usize = 5;
 
 /// A batch that a table keeps.
 #[derive(Clone)]
@@ -44,10 +49,21 @@ pub(crate) enum Store {
     Set,
     /// It is the key's one row.
     Inline,
-    /// It is a [`Run`] of one row.
+    /// It is the number of the key's one row.
     Unique,
     /// It is a [`Run`] of all the key's rows, in input order.
     Runs,
+}
+
+impl Store {
+    fn word_bytes(self, layout: &RowLayout) -> usize {
+        match self {
+            Self::Set => 0,
+            Self::Inline => layout.bytes,
+            Self::Unique => size_of::<u32>(),
+            Self::Runs => size_of::<Run>(),
+        }
+    }
 }
 
 enum Index {
@@ -59,12 +75,11 @@ enum Index {
 struct Rows {
     block: Block,
     stride: usize,
-    skip: usize,
 }
 
 impl Rows {
     fn store(&self) -> RowStore<'_> {
-        RowStore { bytes: self.block.values(), stride: self.stride, skip: self.skip }
+        RowStore { bytes: self.block.values(), stride: self.stride }
     }
 }
 
@@ -103,11 +118,12 @@ pub(crate) struct HashTable {
 
 impl HashTable {
     /// The memory that making and probing a table takes at most, on top of its batches.
-    pub fn overhead(rows: usize, row_bytes: usize) -> usize {
-        // The hash, the buckets with their overflow, the Bloom filter and the match marks.
-        const INDEX_BYTES: usize = 8 + 48 + 2 + 5;
+    pub fn overhead(rows: usize, row_bytes: usize, marks: bool) -> usize {
+        // The hash, and the buckets of runs with their overflow and their Bloom filter.
+        const INDEX_BYTES: usize = 8 + 48 + 3;
+        let number_bytes = if row_bytes > bucket::MOST_WORD_BYTES { 4 } else { 0 };
         // Rows with duplicate keys are copied once more, into runs.
-        rows * (INDEX_BYTES + 2 * row_bytes)
+        rows * (INDEX_BYTES + number_bytes + 2 * row_bytes + usize::from(marks) * MARK_BYTES)
     }
 
     /// The bytes that dropping the table would free.
@@ -122,11 +138,15 @@ impl HashTable {
         }
     }
 
-    /// The rows that the words of `lookup` lead to.
+    pub fn word_bytes(&self) -> usize {
+        self.store.word_bytes(&self.layout)
+    }
+
+    /// The rows that a lookup's words are, or lead to.
     #[inline(always)]
-    pub fn rows<'a>(&'a self, lookup: &'a Lookup) -> RowStore<'a> {
+    pub fn rows<'a>(&'a self, words: &'a Words) -> RowStore<'a> {
         match self.store {
-            Store::Inline => RowStore { bytes: bytemuck::cast_slice(&lookup.words), stride: 8, skip: 0 },
+            Store::Inline => RowStore { bytes: words.bytes(), stride: self.layout.bytes },
             _ => self.rows.store(),
         }
     }
@@ -150,9 +170,14 @@ impl HashTable {
         (if self.store == Store::Inline { crate::simd::STAGE } else { self.row_count }) as u32
     }
 
-    /// Whether reading a row is likely to miss the cache.
-    pub fn has_cold_rows(&self) -> bool {
-        self.prefetch > 0 && self.rows.block.len() > CACHED_BYTES
+    /// How many rows ahead to start loading them: none, unless they are likely to miss the cache.
+    pub fn row_prefetch(&self) -> usize {
+        if self.rows.block.len() > CACHED_BYTES { self.prefetch } else { 0 }
+    }
+
+    /// As `row_prefetch`, for rows that a lookup has just found. One that compares keys has read them.
+    pub fn prefetch_after_lookup(&self) -> usize {
+        if self.key_layout.is_exact() { self.row_prefetch() } else { 0 }
     }
 }
 

@@ -7,12 +7,13 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Schema};
 
+use super::bucket::MOST_WORD_BYTES;
 use crate::column;
 use crate::raw::{
-    FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, fixed_width, is_text, pack_short, read,
+    FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, expand_bits, fixed_width, is_text, read,
     write,
 };
-use crate::simd::with_const;
+use crate::simd::{STAGE, with_const};
 
 /// Up to this weight, the heaviest row can stand for all rows when an output batch is sized.
 pub(crate) const LIGHT_ROW_BYTES: usize = 1024;
@@ -43,6 +44,13 @@ pub(crate) enum Form {
     Far {
         offset: usize,
     },
+}
+
+impl Form {
+    /// The bit that holds the value, if one does.
+    pub fn bit(&self) -> Option<usize> {
+        if let Self::Flag { bit } = self { Some(*bit) } else { None }
+    }
 }
 
 /// A column that rows hold a copy of.
@@ -166,7 +174,10 @@ impl RowLayout {
         let all_fixed = types().all(|data_type| fixed_width(data_type).is_some());
         let fields: usize = types().map(|data_type| most_field_bytes(data_type).unwrap_or(8)).sum();
         let extras = if all_fixed { 4 * usize::from(ordinals) } else { 8 };
-        (fields + extras + columns.len().div_ceil(8)).next_multiple_of(8)
+        let has_bits = |&&column: &&usize| {
+            schema.field(column).is_nullable() || *schema.field(column).data_type() == DataType::Boolean
+        };
+        (fields + extras + columns.iter().filter(has_bits).count().div_ceil(8)).next_multiple_of(4)
     }
 
     /// `profiles` has one for each column of `schema` that a match may fetch; `columns` are those to copy.
@@ -220,13 +231,14 @@ impl RowLayout {
         let varies = profiles.iter().flatten().any(|profile| profile.text.longest + profile.heaviest > 0);
         let ordinal = ordinals.then(|| claim(&mut end, 4));
         let weight = (varies && heaviest > LIGHT_ROW_BYTES).then(|| claim(&mut end, 4));
+        let bytes = (end + bit_count.div_ceil(8)).next_multiple_of(4);
         Self {
             fields,
             ordinal,
             weight,
             heaviest,
             bits: end,
-            bytes: (end + bit_count.div_ceil(8)).next_multiple_of(4),
+            bytes: if roomy { padded(bytes) } else { bytes },
         }
     }
 
@@ -242,7 +254,7 @@ impl RowLayout {
             match field.form {
                 Form::Fixed { .. } => Fixed::of(array).map(Source::Fixed),
                 Form::Codes { .. } => Fixed::of(array.as_any_dictionary().keys()).map(Source::Fixed),
-                Form::Flag { .. } => Some(Source::Flags(array.as_boolean().values().clone())),
+                Form::Flag { .. } => Some(Source::Bits),
                 Form::Short { .. } | Form::Far { .. } => Text::of(array).map(Source::Text),
             }
         };
@@ -253,38 +265,47 @@ impl RowLayout {
             weights.resize(batch.num_rows(), 0);
             fetched.iter().for_each(|&index| column::add_row_weights(batch.column(index), &mut weights));
         }
-        RowWriter { layout: self, batch, sources, weights, first }
+        let bits = self.fields.iter().flat_map(|field| {
+            let array = batch.column(field.column);
+            let flags = field.form.bit().map(|_| Some(array.as_boolean().values()));
+            flags.into_iter().chain(field.valid_bit.map(|_| array.nulls().map(|nulls| nulls.inner())))
+        });
+        RowWriter { layout: self, sources, bits: bits.collect(), weights, first }
     }
+}
+
+/// A row that starts on a line, or half way along one, spans fewer lines. That is worth half as much room again.
+fn padded(bytes: usize) -> usize {
+    let aligned = if bytes <= 64 { bytes.next_power_of_two() } else { bytes.next_multiple_of(32) };
+    if bytes > MOST_WORD_BYTES && 2 * aligned <= 3 * bytes { aligned } else { bytes }
 }
 
 enum Source {
     Fixed(Fixed),
-    Flags(BooleanBuffer),
+    Bits,
     Text(Text),
 }
 
-/// Copies one batch into rows that start as zeros.
+/// Copies one batch into rows.
 pub(super) struct RowWriter<'a> {
     layout: &'a RowLayout,
-    batch: &'a RecordBatch,
     sources: Vec<Source>,
+    /// What each bit of a row comes from, in order. `None` is all set.
+    bits: Vec<Option<&'a BooleanBuffer>>,
     weights: Vec<u64>,
     first: usize,
 }
 
 impl RowWriter<'_> {
+    /// Writes at most a stage of rows.
     pub fn write(&self, range: Range<usize>, rows: &mut PickedMut) {
-        let set_bits = |rows: &mut PickedMut, bit: usize, bits: Option<&BooleanBuffer>| {
-            let (byte, shift) = (self.layout.bits + bit / 8, bit % 8);
-            for (at, row) in range.clone().enumerate() {
-                rows.row(at)[byte] |= u8::from(bits.is_none_or(|bits| bits.value(row))) << shift;
-            }
-        };
         for (field, source) in self.layout.fields.iter().zip(&self.sources) {
             match (&field.form, source) {
                 (&Form::Fixed { offset, width, stored }, Source::Fixed(fixed)) if stored < width => {
-                    let values = fixed.bytes[range.start * width..].chunks_exact(width);
-                    with_const!(STORED = stored; 4 | 8 => rows.fill(offset, values.map(|value| read::<[u8; STORED]>(value, 0))));
+                    with_const!(WIDTH = width; 8 | 16 => with_const!(STORED = stored; 4 | 8 => {
+                        let values = fixed.bytes.as_chunks::<WIDTH>().0[range.clone()].iter();
+                        rows.fill(offset, values.map(|value| read::<[u8; STORED]>(value, 0)));
+                    }));
                 }
                 (
                     &(Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. }),
@@ -294,11 +315,11 @@ impl RowWriter<'_> {
                         rows.fill(offset, fixed.bytes.as_chunks::<WIDTH>().0[range.clone()].iter().copied());
                     });
                 }
-                (&Form::Flag { bit }, Source::Flags(flags)) => set_bits(rows, bit, Some(flags)),
+                (Form::Flag { .. }, _) => {}
                 (&Form::Short { offset, words }, Source::Text(text)) => {
                     with_const!(WORDS = words; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
-                        text.for_each(range.clone(), #[inline(always)] |at, bytes, len| {
-                            write(rows.row(at), offset, pack_short::<WORDS>(bytes, len).map(u64::to_le));
+                        text.pack_each::<WORDS>(range.clone(), #[inline(always)] |at, words| {
+                            write(rows.row(at), offset, words.map(u64::to_le));
                         });
                     });
                 }
@@ -309,10 +330,8 @@ impl RowWriter<'_> {
                 }
                 _ => unreachable!("the source was made for the form"),
             }
-            if let Some(bit) = field.valid_bit {
-                set_bits(rows, bit, self.batch.column(field.column).nulls().map(|nulls| nulls.inner()));
-            }
         }
+        self.write_bits(range.clone(), rows);
         if let Some(offset) = self.layout.ordinal {
             rows.fill(offset, range.clone().map(|row| (self.first + row) as u32));
         }
@@ -321,6 +340,22 @@ impl RowWriter<'_> {
                 offset,
                 self.weights[range].iter().map(|&weight| u32::try_from(weight).unwrap_or(u32::MAX)),
             );
+        }
+    }
+
+    /// Puts eight columns' bits together at a time, so that each byte of a row is written once.
+    fn write_bits(&self, range: Range<usize>, rows: &mut PickedMut) {
+        for (offset, columns) in (self.layout.bits..).zip(self.bits.chunks(8)) {
+            let (mut bytes, mut flags) = ([0u8; STAGE], [0; STAGE]);
+            let flags = &mut flags[..range.len()];
+            for bits in columns.iter().rev() {
+                match bits {
+                    Some(bits) => expand_bits(bits, range.start, flags),
+                    None => flags.fill(1),
+                }
+                bytes.iter_mut().zip(&*flags).for_each(|(byte, flag)| *byte = *byte << 1 | flag);
+            }
+            rows.fill(offset, bytes[..range.len()].iter().copied());
         }
     }
 }

@@ -74,9 +74,7 @@ impl Job for Local {
             State::Probing { matching, pass, first_unmarked } => {
                 let only_marks = !recipe.policy.visits_all_pairs() && !recipe.policy.tracks(far.other());
                 let all_marked = matching.marks.as_ref().filter(|_| only_marks).is_some_and(|marks| {
-                    *first_unmarked =
-                        (*first_unmarked..).find(|&ordinal| !marks.is_set(ordinal)).unwrap_or(0);
-                    *first_unmarked == marks.rows()
+                    marks.next_clear(*first_unmarked).map(|clear| *first_unmarked = clear).is_none()
                 });
                 match (if all_marked { None } else { self.loader.next(&context.space)? }, &matching.marks) {
                     (Some(batch), _) => *pass = Some(Box::new(Pass::new(matching.clone(), batch)?)),

@@ -117,7 +117,9 @@ impl Job for Sift {
         } else if let Some(batch) = self.loader.next(space)? {
             let first = self.next_ordinal;
             self.next_ordinal += batch.num_rows();
-            let marked = BooleanBuffer::collect_bool(batch.num_rows(), |row| self.marks.is_set(first + row));
+            let mut flags = vec![0; batch.num_rows()];
+            self.marks.read(first, &mut flags);
+            let marked = BooleanBuffer::collect_bool(flags.len(), |row| flags[row] != 0);
             let wanted = [(!&marked, &mut self.unmarked)]
                 .into_iter()
                 .chain(policy.most_matches.map(|_| (marked, &mut self.marked)));

@@ -148,7 +148,7 @@ fn rejoin(main: &Recipe, is_compared: &[bool]) -> Recipe {
 impl Decide {
     fn run_join(&mut self, mut job: Box<dyn Job>, main: &Recipe, bench: &mut Bench) -> Result<()> {
         let (probe, mut outbox, mut spawned) = (bench.probe, Outbox::default(), Vec::new());
-        let scratch = self.scratch.get_or_insert_with(Scratch::new);
+        let scratch = self.scratch.get_or_insert_with(|| probe.scratch());
         if !(Bench { probe, scratch, outbox: &mut outbox, spawned: &mut spawned, share: bench.share })
             .run(&mut job)?
         {

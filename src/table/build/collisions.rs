@@ -10,6 +10,7 @@ use super::fill::Filled;
 use super::{Next, Round, sole};
 use crate::Result;
 use crate::table::Run;
+use crate::table::bucket::slots;
 
 struct Check {
     filled: Filled,
@@ -29,8 +30,9 @@ impl Round for Check {
         let Filled { input, buckets, runs, .. } = &self.filled;
         // SAFETY: every row of a run holds a key, and the table's batches are still kept.
         let compare = |a: &[u8], b: &[u8]| unsafe { input.surveyed.key_layout.compare_rows(a, b) };
-        let words = buckets.of_partition(partition).iter().flat_map(|bucket| bucket.words());
-        for rows in words.map(|&word| Run(word).rows()).filter(|rows| rows.len() > 1) {
+        let buckets = buckets.of_partition(partition).iter();
+        let words = buckets.flat_map(|bucket| (0..slots(size_of::<Run>())).map(|slot| bucket.word(slot)));
+        for rows in words.map(|word| Run(u64::from_ne_bytes(word)).rows()).filter(|rows| rows.len() > 1) {
             // SAFETY: runs do not overlap, and those of a partition have one task.
             let bytes = unsafe { runs.block.part::<u8>(rows.start * runs.stride..rows.end * runs.stride) };
             let (first, rest) = bytes.split_at(runs.stride);

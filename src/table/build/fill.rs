@@ -12,9 +12,11 @@ use super::skew::{self, Segment};
 use super::{Next, Round, Surveyed, collisions, group, sole};
 use crate::Result;
 use crate::memory::Block;
+use crate::raw::read;
 use crate::simd::{STAGE, Simd, vectorized};
 use crate::table::bloom::Bloom;
-use crate::table::bucket::{Bucket, Buckets, Chains, Crowded, Geometry, Slot};
+use crate::table::bucket::{Bucket, Buckets, Geometry, homes_for, with_word};
+use crate::table::chains::{Chains, Misjudged};
 use crate::table::{Census, Index, Rows, Run, Store};
 
 /// The partitions, ready to be filled.
@@ -45,7 +47,7 @@ impl Partitioned {
         // All rows of a key are in the sample or out of it, so duplicates do not bias it.
         let share = (rows / SAMPLE).next_power_of_two().min(8);
         let mut hashes = Vec::new();
-        self.entries.for_each(self.entries.all_segments(partition), |_, hash, _| {
+        self.entries.for_each(self.entries.all_segments(partition), |hash, _| {
             if (hash >> 22) as usize & (share - 1) == 0 && hashes.last() != Some(&hash) {
                 hashes.push(hash);
             }
@@ -71,22 +73,42 @@ pub(super) fn start(surveyed: Surveyed, entries: Entries) -> Result<Next> {
 /// Starts with the most compact table that a sample allows. If the rows prove it wrong, [`Fill`] starts over.
 pub(super) fn first_try(input: Partitioned) -> Result<Next> {
     let (keys, repeats) = input.sample();
-    let surveyed = &input.surveyed;
-    let is_exact = surveyed.key_layout.is_exact();
-    let store = match () {
-        () if is_exact && !surveyed.request.needs_rows => Store::Set,
-        () if repeats || !input.segments.is_empty() => Store::Runs,
-        () if is_exact && surveyed.layout.bytes <= 8 => Store::Inline,
-        () => Store::Unique,
-    };
-    // At 1.5 keys a bucket, 7 buckets in 100 overflow. A table that stays in cache can afford fewer.
-    let homes = if keys << input.entries.partition_bits <= 64 * STAGE { keys } else { keys * 2 / 3 } + 2;
-    let homes = if surveyed.request.constant_hash { 1 } else { homes };
-    Fill::start(input, store, homes, homes / 8 + 4)
+    let repeats = repeats || !input.segments.is_empty();
+    Fill::start(input, Guess { keys, repeats, overflow_doublings: 0 })
+}
+
+/// What a partition is expected to hold.
+#[derive(Clone, Copy)]
+struct Guess {
+    keys: usize,
+    repeats: bool,
+    overflow_doublings: u32,
+}
+
+impl Guess {
+    fn store(self, input: &Partitioned) -> Store {
+        match () {
+            () if input.surveyed.key_layout.is_exact() && !input.surveyed.request.needs_rows => Store::Set,
+            () if self.repeats => Store::Runs,
+            () if input.entries.wide_rows.is_some() => Store::Unique,
+            () => Store::Inline,
+        }
+    }
+
+    fn geometry(self, input: &Partitioned, word_bytes: usize) -> Geometry {
+        /// A table of this many buckets stays in L2, so it can spend up to twice the room to overflow less.
+        const CACHED_HOMES: usize = 8 * STAGE;
+        let (usual, partition_bits) = (homes_for(self.keys, word_bytes) + 2, input.entries.partition_bits);
+        let homes = (CACHED_HOMES >> partition_bits).clamp(usual, 2 * usual);
+        let overflow = (usual / 9 + 8) << self.overflow_doublings;
+        let homes = if input.surveyed.request.constant_hash { 1 } else { homes };
+        Geometry { partition_bits, homes: homes as u32, per_partition: (homes + overflow) as u32 }
+    }
 }
 
 struct Fill {
     input: Partitioned,
+    guess: Guess,
     store: Store,
     buckets: Buckets,
     runs: Rows,
@@ -96,28 +118,24 @@ struct Fill {
     crowded: AtomicBool,
 }
 
-/// Why a table must be started over.
-enum Misjudged {
-    Duplicate,
-    Crowded,
-}
-
-impl From<Crowded> for Misjudged {
-    fn from(_: Crowded) -> Self {
-        Self::Crowded
-    }
+/// A task's room for counting the rows of each key.
+#[derive(Default)]
+struct Counts {
+    /// For each slot, its rows; and later where the next of them goes.
+    by_slot: Vec<u32>,
+    /// The slot of each entry or tally.
+    slots: Vec<u32>,
 }
 
 impl Fill {
-    fn start(input: Partitioned, store: Store, homes: usize, overflow: usize) -> Result<Next> {
-        let Partitioned { surveyed, entries, .. } = &input;
-        let (partition_bits, partitions) = (entries.partition_bits, entries.partitions());
-        let geometry =
-            Geometry { partition_bits, homes: homes as u32, per_partition: (homes + overflow) as u32 };
+    fn start(input: Partitioned, guess: Guess) -> Result<Next> {
+        let (store, Partitioned { surveyed, entries, .. }) = (guess.store(&input), &input);
+        let (word_bytes, partitions) = (store.word_bytes(&surveyed.layout), entries.partitions());
+        let geometry = guess.geometry(&input, word_bytes);
         let block = Block::zeroed(&surveyed.request.budget, geometry.bucket_count() * size_of::<Bucket>())?;
-        let runs = if store == Store::Runs { surveyed.rows(0)? } else { surveyed.no_rows()? };
+        let runs = surveyed.rows(store == Store::Runs)?;
         // Tasks span several huge pages where they can, so that two seldom fault the same one in.
-        let rows_per_task = (surveyed.row_count / (8 * surveyed.request.threads)).clamp(STAGE, 256 * STAGE);
+        let rows_per_task = (surveyed.row_count / (4 * surveyed.request.threads)).clamp(STAGE, 512 * STAGE);
         let sizes = || (0..partitions).map(|partition| input.rows_of(partition).len());
         let largest_partition = sizes().max().unwrap_or(0);
         let census = Census {
@@ -129,8 +147,9 @@ impl Fill {
         Ok(Next::Round(Arc::new(Self {
             groups: group(sizes(), rows_per_task),
             input,
+            guess,
             store,
-            buckets: Buckets { block, geometry },
+            buckets: Buckets { block, geometry, word_bytes },
             runs,
             census: census.into(),
             met_duplicate: false.into(),
@@ -138,119 +157,107 @@ impl Fill {
         })))
     }
 
-    /// Returns the most rows that one key has.
     #[inline(always)]
-    fn fill<S: Simd>(
+    fn fill<S: Simd, const WORD: usize>(
         &self,
         simd: S,
         partition: usize,
-        chains: &mut Chains,
-        slots: &mut Vec<Slot>,
-    ) -> Result<u64, Misjudged> {
-        let entries = &self.input.entries;
-        let segments = entries.all_segments(partition);
-        if let Store::Inline | Store::Unique = self.store {
-            let is_inline = self.store == Store::Inline;
+        counts: &mut Counts,
+        found: &mut Census,
+    ) -> Result<(), Misjudged> {
+        let (geometry, entries) = (self.buckets.geometry, &self.input.entries);
+        let len = geometry.per_partition as usize;
+        // SAFETY: the partitions' buckets do not overlap, and each partition has one task.
+        let buckets = unsafe { self.buckets.block.part(partition * len..(partition + 1) * len) };
+        let mut chains = Chains::<WORD>::new(buckets, geometry);
+        // Only the words of sets and of runs go with repeats; saying so spares compiling the rest.
+        if matches!(WORD, 0 | 8) && self.guess.repeats {
+            self.count(simd, partition, &mut chains, counts)?;
+            found.longest_run =
+                found.longest_run.max(counts.by_slot.iter().copied().fold(0, u32::max) as usize);
+            if self.store == Store::Runs {
+                self.make_runs(partition, &mut chains, counts);
+            }
+        } else {
+            let segments = entries.all_segments(partition);
             entries.try_for_each(
                 segments,
                 #[inline(always)]
-                |number, hash, row| {
-                    let (slot, is_new) = chains.slot(simd, hash)?;
-                    *chains.word(slot) = if is_inline {
-                        row.first().copied().unwrap_or(0)
-                    } else {
-                        Run::new(number as u32, 1).0
-                    };
-                    if is_new { Ok(()) } else { Err(Misjudged::Duplicate) }
+                |hash, tail| chains.add(simd, hash, read(tail, 0)),
+            )?;
+            found.longest_run = found.longest_run.max(self.input.rows_of(partition).len().min(1));
+        }
+        if partition == 0 {
+            chains.close();
+        }
+        found.distinct += chains.distinct();
+        found.longest_chain = found.longest_chain.max(chains.longest_chain);
+        Ok(())
+    }
+
+    /// Adds each key once, and counts its rows.
+    #[inline(always)]
+    fn count<S: Simd, const WORD: usize>(
+        &self,
+        simd: S,
+        partition: usize,
+        chains: &mut Chains<WORD>,
+        Counts { by_slot, slots }: &mut Counts,
+    ) -> Result<(), Misjudged> {
+        let (entries, oversized) = (&self.input.entries, skew::segments_of(&self.input.segments, partition));
+        by_slot.clear();
+        by_slot.resize(chains.slot_count(), 0);
+        if oversized.is_empty() {
+            slots.resize(self.input.rows_of(partition).len(), 0);
+            let mut noted = slots.iter_mut();
+            entries.try_for_each(
+                entries.all_segments(partition),
+                #[inline(always)]
+                |hash, _| {
+                    *noted.next().expect("one for each entry") = chains.slot(simd, hash)? as u32;
+                    Ok(())
                 },
             )?;
-            return Ok(chains.distinct.min(1) as u64);
+            slots.iter().for_each(|&slot| by_slot[slot as usize] += 1);
+            return Ok(());
         }
-
-        // First each word counts its key's rows. Then it becomes their run, as they are placed.
-        let mut longest_run = 0;
         slots.clear();
-        let rows = self.input.rows_of(partition);
-        let mut next_run = rows.start as u32;
-        let oversized = skew::segments_of(&self.input.segments, partition);
-        if oversized.is_empty() {
-            entries.try_for_each(
-                segments.clone(),
-                #[inline(always)]
-                |_, hash, _| count(simd, chains, hash, 1, slots, &mut longest_run),
-            )?;
-            if self.store == Store::Runs {
-                let words = self.runs.stride / 4;
-                // SAFETY: the partitions' rows do not overlap, and each partition has one task.
-                let out = unsafe { self.runs.block.part::<u32>(rows.start * words..rows.end * words) };
-                let mut slots = slots.iter();
-                entries.for_each(
-                    segments,
-                    #[inline(always)]
-                    |_, _, row| {
-                        let place =
-                            claim(chains.word(*slots.next().expect("one for each entry")), 1, &mut next_run);
-                        copy_row(row, &mut out[(place as usize - rows.start) * words..][..words]);
-                    },
-                );
-            }
-        } else {
-            for segment in oversized {
-                for (&hash, tally) in segment.keys.lock().iter() {
-                    count(simd, chains, hash, tally.rows, slots, &mut longest_run)?;
-                }
-            }
-            let mut slots = slots.iter();
-            for segment in oversized {
-                for (tally, &slot) in segment.keys.lock().values_mut().zip(&mut slots) {
-                    tally.place = claim(chains.word(slot), tally.rows, &mut next_run);
-                }
+        for segment in oversized {
+            for (&hash, tally) in segment.keys.lock().iter() {
+                let slot = chains.slot(simd, hash)?;
+                by_slot[slot] += tally.rows;
+                slots.push(slot as u32);
             }
         }
-        Ok(longest_run)
+        Ok(())
     }
-}
 
-/// Adds `rows` to the count of a key, and notes its slot.
-#[inline(always)]
-fn count<S: Simd>(
-    simd: S,
-    chains: &mut Chains,
-    hash: u64,
-    rows: u32,
-    slots: &mut Vec<Slot>,
-    most: &mut u64,
-) -> Result<(), Crowded> {
-    let (slot, _) = chains.slot(simd, hash)?;
-    let word = chains.word(slot);
-    *word += u64::from(rows);
-    *most = (*most).max(*word);
-    slots.push(slot);
-    Ok(())
-}
-
-/// The place of the next `rows` rows of a key. The first claim turns its count into a run at `next_run`.
-#[inline(always)]
-fn claim(word: &mut u64, rows: u32, next_run: &mut u32) -> u32 {
-    let run = Run(*word);
-    let is_count = run.len() == 0;
-    let first = std::hint::select_unpredictable(is_count, *next_run, run.first());
-    *next_run += u32::from(is_count) * run.first();
-    *word = Run::new(first, run.len() + rows).0;
-    first + run.len()
-}
-
-/// Copies an entry's row without its padding. Rows are mostly too short for a call to `memcpy` to pay.
-#[inline(always)]
-pub(super) fn copy_row(row: &[u64], out: &mut [u32]) {
-    let row: &[u32] = bytemuck::cast_slice(row);
-    match out.len() {
-        0 => {}
-        1 => out.copy_from_slice(&row[..1]),
-        2 => out.copy_from_slice(&row[..2]),
-        3 => out.copy_from_slice(&row[..3]),
-        4 => out.copy_from_slice(&row[..4]),
-        len => out.copy_from_slice(&row[..len]),
+    /// Turns each count into a run, and each row or tally is given its place in it.
+    #[inline(always)]
+    fn make_runs<const WORD: usize>(&self, partition: usize, chains: &mut Chains<WORD>, counts: &mut Counts) {
+        let (entries, oversized) = (&self.input.entries, skew::segments_of(&self.input.segments, partition));
+        let mut next_run = self.input.starts[partition] as u32;
+        chains.set_words(
+            &mut counts.by_slot,
+            #[inline(always)]
+            |count| {
+                let run = Run::new(next_run, std::mem::replace(count, next_run));
+                next_run += run.len();
+                read(bytemuck::bytes_of(&run), 0)
+            },
+        );
+        let mut slots = counts.slots.iter();
+        let mut claim = |rows: u32| {
+            let cursor = &mut counts.by_slot[*slots.next().expect("one for each that was counted") as usize];
+            std::mem::replace(cursor, *cursor + rows)
+        };
+        if oversized.is_empty() {
+            // SAFETY: these runs lie within the partition's rows, and each partition has one task.
+            unsafe { entries.copy_rows(entries.all_segments(partition), &self.runs, |_| claim(1)) };
+        }
+        for segment in oversized {
+            segment.keys.lock().values_mut().for_each(|tally| tally.place = claim(tally.rows));
+        }
     }
 }
 
@@ -260,25 +267,21 @@ impl Round for Fill {
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let geometry = self.buckets.geometry;
-        let (len, mut slots, mut found) = (geometry.per_partition as usize, Vec::new(), Census::default());
+        let (mut counts, mut found) = (Counts::default(), Census::default());
         for partition in self.groups[task].clone() {
             if self.met_duplicate.load(Relaxed) || self.crowded.load(Relaxed) {
                 break;
             }
-            // SAFETY: the partitions' buckets do not overlap, and each partition has one task.
-            let buckets = unsafe { self.buckets.block.part(partition * len..(partition + 1) * len) };
-            vectorized!(self.input.surveyed.request.level, simd => {
-                let mut chains = Chains::new(buckets, geometry, partition);
-                match self.fill(simd, partition, &mut chains, &mut slots) {
-                    Ok(longest_run) => found.longest_run = found.longest_run.max(longest_run as usize),
-                    Err(Misjudged::Duplicate) => self.met_duplicate.store(true, Relaxed),
-                    Err(Misjudged::Crowded) => self.crowded.store(true, Relaxed),
-                }
-                chains.close();
-                found.distinct += chains.distinct;
-                found.longest_chain = found.longest_chain.max(chains.longest_chain);
+            let filled = with_word!(WORD = self.buckets.word_bytes => {
+                vectorized!(self.input.surveyed.request.level, simd => {
+                    self.fill::<_, WORD>(simd, partition, &mut counts, &mut found)
+                })
             });
+            match filled {
+                Ok(()) => {}
+                Err(Misjudged::Duplicate) => self.met_duplicate.store(true, Relaxed),
+                Err(Misjudged::Crowded) => self.crowded.store(true, Relaxed),
+            }
         }
         let mut census = self.census.lock();
         census.distinct += found.distinct;
@@ -288,14 +291,17 @@ impl Round for Fill {
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { input, store, buckets, runs, census, met_duplicate, crowded, .. } = sole(self);
+        let Self { input, mut guess, store, buckets, runs, census, met_duplicate, crowded, .. } = sole(self);
         let (met_duplicate, crowded) = (met_duplicate.into_inner(), crowded.into_inner());
         if met_duplicate || crowded {
-            let (homes, all) = (buckets.geometry.homes as usize, buckets.geometry.per_partition as usize);
             drop((buckets, runs));
-            let store = if met_duplicate { Store::Runs } else { store };
-            let more_homes = if crowded && !input.surveyed.request.constant_hash { homes / 2 } else { 0 };
-            return Self::start(input, store, homes + more_homes, (all - homes) << usize::from(crowded));
+            guess.repeats |= met_duplicate;
+            if crowded {
+                // No partition has more keys than rows.
+                guess.keys = (guess.keys + guess.keys / 4).min(census.into_inner().largest_partition);
+                guess.overflow_doublings += 1;
+            }
+            return Self::start(input, guess);
         }
         let filled = Filled { input, store, buckets, runs, census: census.into_inner() };
         Ok(if store == Store::Runs { skew::place(filled) } else { filled.finish(false) })
@@ -320,9 +326,8 @@ impl Filled {
 
     pub fn finish(self, has_collisions: bool) -> Next {
         let Self { input: Partitioned { surveyed, entries, .. }, buckets, runs, census, store } = self;
-        let bloom = Bloom::new(surveyed.request.budget.clone(), entries.partition_bits, census.distinct);
-        // Unique rows stay where they were scattered to.
-        let rows = if store == Store::Unique { entries.rows } else { runs };
+        let bloom = Bloom::new(surveyed.request.budget.clone());
+        let rows = entries.wide_rows.filter(|_| store == Store::Unique).unwrap_or(runs);
         let mut table = surveyed.into_table(Index::Buckets(buckets, bloom), rows, store, census);
         table.has_collisions = has_collisions;
         Next::Table(table)

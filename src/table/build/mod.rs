@@ -18,9 +18,9 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{Census, HashTable, Index, Kept, RowLayout, Rows, Store};
+use super::{Census, HashTable, Index, Kept, MARK_BYTES, RowLayout, Rows, Store};
 use crate::key::{Encoded, KeyLayout, KeyScratch, KeyTypes, Keys};
-use crate::memory::{Block, Budget, Reservation};
+use crate::memory::{Block, Budget, KIB, Reservation};
 use crate::raw::PickedMut;
 use crate::simd::{Level, STAGE};
 use crate::{Result, Side};
@@ -56,7 +56,7 @@ impl Request {
             self.types.reads_in_place(key, self.schema.field(column).data_type())
         };
         let converted_keys = if self.keys.iter().enumerate().all(in_place) { 0 } else { weight + 16 * rows };
-        weight + converted_keys + HashTable::overhead(rows, self.most_row_bytes())
+        weight + converted_keys + HashTable::overhead(rows, self.most_row_bytes(), self.marks)
     }
 
     fn most_row_bytes(&self) -> usize {
@@ -120,8 +120,9 @@ fn rows_per_task(rows: usize, threads: usize) -> usize {
     (rows / (4 * threads)).clamp(16 * STAGE, 96 * STAGE)
 }
 
-fn stages(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..rows).step_by(STAGE).map(move |first| first..rows.min(first + STAGE))
+/// `rows` rows, `step` at a time.
+fn steps(rows: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..rows).step_by(step).map(move |first| first..rows.min(first + step))
 }
 
 impl Surveyed {
@@ -130,22 +131,22 @@ impl Surveyed {
         group(self.keys.iter().map(|keys| keys.rows), rows)
     }
 
-    /// Room for every row and the padding row.
-    fn rows(&self, skip: usize) -> Result<Rows> {
-        // An entry starts with its hash, which is read as a whole word.
-        let stride = (skip + self.layout.bytes).next_multiple_of(skip.max(1));
-        Ok(Rows { block: Block::zeroed(&self.request.budget, (self.row_count + 1) * stride)?, stride, skip })
+    /// Room for every row and the padding row, if `is_needed`.
+    fn rows(&self, is_needed: bool) -> Result<Rows> {
+        let stride = if is_needed { self.layout.bytes } else { 0 };
+        Ok(Rows { block: Block::zeroed(&self.request.budget, (self.row_count + 1) * stride)?, stride })
     }
 
-    fn no_rows(&self) -> Result<Rows> {
-        Ok(Rows { block: Block::zeroed(&self.request.budget, 0)?, stride: 0, skip: 0 })
+    /// Rows are written a column at a time, so only as many at once as L1 holds.
+    fn rows_per_step(&self) -> usize {
+        (24 * KIB / self.layout.bytes.max(1)).next_multiple_of(64).clamp(64, STAGE)
     }
 
     /// Calls `visit` with the keys of each stage of some batches.
     fn for_each_stage(&self, batches: Range<usize>, visit: &mut dyn FnMut(&Encoded)) {
         let mut scratch = KeyScratch::default();
         for keys in &self.keys[batches] {
-            for range in stages(keys.rows) {
+            for range in steps(keys.rows, STAGE) {
                 visit(&self.key_layout.encode(self.request.level, keys, range, &mut scratch));
             }
         }
@@ -159,15 +160,16 @@ impl Surveyed {
 
     fn into_table(mut self, index: Index, rows: Rows, store: Store, census: Census) -> Box<HashTable> {
         let index_bytes = match &index {
-            Index::Buckets(buckets, _) => buckets.block.len() + 2 * census.distinct,
+            Index::Buckets(buckets, _) => buckets.block.len() / 16 * 17,
             Index::Direct(direct) => direct.cells.len(),
         };
-        let marks = if self.request.marks { 5 * self.row_count } else { 0 };
+        let marks = if self.request.marks { MARK_BYTES * self.row_count } else { 0 };
         if self.key_layout.has_long_texts() {
-            let converted = self
-                .reservation
-                .bytes()
-                .saturating_sub(HashTable::overhead(self.row_count, self.layout.bytes));
+            let converted = self.reservation.bytes().saturating_sub(HashTable::overhead(
+                self.row_count,
+                self.layout.bytes,
+                self.request.marks,
+            ));
             self.reservation.shrink_to(index_bytes + rows.block.len() + marks + converted);
         } else {
             self.keys.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Next, Round, Surveyed, scatter, sole, stages};
+use super::{Next, Round, Surveyed, scatter, sole, steps};
 use crate::Result;
 use crate::key::KeyScratch;
 use crate::memory::Block;
@@ -98,14 +98,14 @@ impl Round for Presence {
             longest_chain: 0,
         };
         if !surveyed.request.needs_rows {
-            let rows = surveyed.no_rows()?;
+            let rows = surveyed.rows(false)?;
             return Ok(Next::Table(surveyed.into_table(Index::Direct(direct), rows, Store::Set, census)));
         }
         if distinct < keyed_rows {
             drop(direct);
             return scatter::start(surveyed);
         }
-        let rows = surveyed.rows(0)?;
+        let rows = surveyed.rows(true)?;
         Ok(Next::Round(Arc::new(Place { surveyed, groups, direct, rows, census })))
     }
 }
@@ -125,8 +125,7 @@ impl Round for Place {
 
     fn run(&self, task: usize) -> Result<()> {
         let Self { surveyed, direct, rows, .. } = self;
-        let (mut scratch, mut found, mut ranks, mut places) =
-            (KeyScratch::default(), [0; STAGE], [0; STAGE], [0; STAGE]);
+        let (mut scratch, mut found, mut places) = (KeyScratch::default(), [0; STAGE], [0; STAGE]);
         // Rows without a key follow those with one, in input order.
         let unusable =
             |batch: usize| surveyed.keys[batch].usable.as_ref().map_or(0, |usable| usable.null_count());
@@ -135,13 +134,12 @@ impl Round for Place {
         let mut next_unusable = (self.census.distinct + earlier) as u32;
         for batch in self.groups[task].clone() {
             let (keys, write) = (&surveyed.keys[batch], surveyed.writer(batch));
-            for range in stages(keys.rows) {
+            for range in steps(keys.rows, surveyed.rows_per_step()) {
                 let len = range.len();
                 let keys =
                     surveyed.key_layout.encode(surveyed.request.level, keys, range.clone(), &mut scratch);
                 vectorized!(surveyed.request.level, _ => {
-                    direct.find(keys.words(), keys.usable, &mut found[..len], &mut ranks[..len]);
-                    places.iter_mut().zip(&ranks).for_each(|(place, &rank)| *place = rank as u32);
+                    direct.find(&keys, &mut found[..len], &mut places[..len]);
                 });
                 if has_unusable {
                     for (place, _) in places.iter_mut().zip(keys.usable).filter(|(_, usable)| **usable == 0) {
@@ -150,8 +148,7 @@ impl Round for Place {
                     }
                 }
                 // SAFETY: the keys are distinct, so no two rows of any tasks have the same place.
-                let mut picked =
-                    unsafe { PickedMut::shared(rows.block.raw(), rows.stride, 0, &places[..len]) };
+                let mut picked = unsafe { PickedMut::shared(rows.block.raw(), rows.stride, &places[..len]) };
                 write(range, &mut picked);
             }
         }

@@ -1,27 +1,33 @@
 //! Splits rows by their high hash bits. Each task does so within a region of its own, with no lock.
+//!
+//! An *entry* is a hash and a *tail*: the row if it fits in a bucket, else its ordinal. Wide rows are thus
+//! written once, in input order.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::{Next, Round, Surveyed, fill, sole, stages};
+use super::{Next, Round, Surveyed, fill, sole, steps};
 use crate::Result;
 use crate::key::KeyScratch;
-use crate::raw::PickedMut;
-use crate::simd::{STAGE, prefetch, vectorized};
+use crate::memory::Block;
+use crate::raw::{PickedMut, read, write};
+use crate::simd::{STAGE, into_starts, prefetch, vectorized};
 use crate::table::Rows;
-use crate::table::bucket::partition_of;
+use crate::table::bucket::{MOST_BUCKETS_PER_PARTITION, MOST_WORD_BYTES, homes_for, partition_of, with_word};
 
-/// This many keys make half a mebibyte of buckets, which L2 holds while they are filled.
-const ROWS_PER_PARTITION: usize = 12 * STAGE;
+/// Half a mebibyte, which L2 holds while they are filled.
+const HOMES_PER_PARTITION: usize = 8 * STAGE;
 /// More would make each task's share of a partition too short to stream.
 const MOST_PARTITIONS: usize = 4096;
 const LEAST_ROWS_PER_SEGMENT: usize = 64;
-/// An entry is a hash followed by a row.
-pub(super) const HASH_BYTES: usize = 8;
+const HASH_BYTES: usize = 8;
 
-/// Every row as an entry, in segments: one for each task and partition.
+/// Every row's entry, in segments: one for each task and partition.
 pub(super) struct Entries {
-    pub rows: Rows,
+    block: Block,
+    pub tail_bytes: usize,
+    /// The rows by ordinal, unless they are the tails.
+    pub wide_rows: Option<Rows>,
     pub partition_bits: u32,
     /// For each task, where each of its segments starts and the last one ends.
     pub bounds: Vec<Vec<u32>>,
@@ -47,63 +53,141 @@ impl Entries {
         self.segments(partition, 0..self.bounds.len())
     }
 
-    /// Calls `visit(number, hash, row)` for each entry of `segments`, until it fails.
+    /// Calls `visit(hash, tail)` for each entry of `segments`, until it fails.
     #[inline(always)]
     pub fn try_for_each<E>(
         &self,
         segments: impl Iterator<Item = Range<usize>>,
-        mut visit: impl FnMut(usize, u64, &[u64]) -> Result<(), E>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (words, stride) = (self.rows.block.values::<u64>(), self.rows.stride / 8);
-
-        let mut segments = segments.peekable();
-        while let Some(segment) = segments.next() {
-            // Segments are too short for the hardware to prefetch.
-            let next = segments.peek().map_or(0, |next| next.start);
-            let entries = words[segment.start * stride..segment.end * stride].chunks_exact(stride);
-            for ((entry, number), upcoming) in entries.zip(segment).zip(next..) {
-                prefetch(words.as_ptr().wrapping_add(upcoming * stride));
-                visit(number, entry[0], &entry[1..])?;
+        let (bytes, stride) = (self.block.values::<u8>(), HASH_BYTES + self.tail_bytes.min(MOST_WORD_BYTES));
+        // Segments are too short for the hardware to prefetch, or for one ahead to be enough.
+        let mut segments = segments.fuse();
+        let mut window = [segments.next(), segments.next(), segments.next()];
+        while let [Some(segment), next, after] = window {
+            let mut upcoming = bytes.as_ptr().wrapping_add(stride * after.as_ref().map_or(0, |it| it.start));
+            let mut rest = &bytes[segment.start * stride..segment.end * stride];
+            while let Some(entry) = rest.split_off(..stride) {
+                prefetch(upcoming);
+                upcoming = upcoming.wrapping_add(stride);
+                visit(read(entry, 0), &entry[HASH_BYTES..])?;
             }
+            window = [next, after, segments.next()];
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub fn for_each(
-        &self,
-        segments: impl Iterator<Item = Range<usize>>,
-        mut visit: impl FnMut(usize, u64, &[u64]),
-    ) {
+    pub fn for_each(&self, segments: impl Iterator<Item = Range<usize>>, mut visit: impl FnMut(u64, &[u8])) {
         let Ok(()) = self.try_for_each::<std::convert::Infallible>(
             segments,
             #[inline(always)]
-            |number, hash, row| {
-                visit(number, hash, row);
+            |hash, tail| {
+                visit(hash, tail);
                 Ok(())
             },
         );
+    }
+
+    /// Copies each entry's row to the row of `runs` that `place` names for its hash.
+    ///
+    /// # Safety
+    /// No other task may reach those rows meanwhile.
+    #[inline(always)]
+    pub unsafe fn copy_rows(
+        &self,
+        segments: impl Iterator<Item = Range<usize>>,
+        runs: &Rows,
+        mut place: impl FnMut(u64) -> u32,
+    ) {
+        // SAFETY: the caller vouches for the row.
+        let row = |place: u32, len: usize| unsafe {
+            runs.block.part(place as usize * len..(place as usize + 1) * len)
+        };
+        let Some(wide) = self.wide_rows.as_ref().map(Rows::store) else {
+            return with_word!(TAIL = self.tail_bytes => self.for_each(segments, #[inline(always)] |hash, tail| {
+                row(place(hash), TAIL).copy_from_slice(&tail[..TAIL]);
+            }));
+        };
+        let (mut ordinals, mut places) = (Vec::new(), Vec::new());
+        self.for_each(segments, |hash, tail| {
+            ordinals.push(read(tail, 0));
+            places.push(place(hash));
+        });
+        for (from, &place) in wide.pick(&ordinals).iter_ahead(64).zip(&places) {
+            row(place, from.len()).copy_from_slice(from);
+        }
     }
 }
 
 struct Scatter {
     surveyed: Surveyed,
-    rows: Rows,
-    partition_bits: u32,
+    /// It has no bounds yet.
+    entries: Entries,
     groups: Vec<(Range<usize>, OnceLock<Vec<u32>>)>,
 }
 
-pub(super) fn start(surveyed: Surveyed) -> Result<Next> {
-    let request = &surveyed.request;
-    let fitting = surveyed.row_count.div_ceil(ROWS_PER_PARTITION).next_power_of_two().min(MOST_PARTITIONS);
+pub(super) fn start(mut surveyed: Surveyed) -> Result<Next> {
+    surveyed.key_layout = surveyed.key_layout.for_hashing();
+    let (request, rows) = (&surveyed.request, surveyed.row_count);
+    let is_wide = surveyed.layout.bytes > MOST_WORD_BYTES;
+    let tail_bytes = if is_wide { size_of::<u32>() } else { surveyed.layout.bytes };
+    let fitting = homes_for(rows, tail_bytes).div_ceil(HOMES_PER_PARTITION).next_power_of_two();
     // Each partition takes some memory, so there are never many more of them than rows.
-    let most = (surveyed.row_count / 16).next_power_of_two();
-    let partitions =
-        if request.constant_hash { 1 } else { request.partitions.map_or(fitting, |asked| asked.min(most)) };
+    let (least, most) = ((2 * rows).div_ceil(MOST_BUCKETS_PER_PARTITION), rows / 16);
+    let asked = request.partitions.map(|asked| asked.min(most).max(least).next_power_of_two());
+    let partitions = if request.constant_hash { 1 } else { asked.unwrap_or(fitting.min(MOST_PARTITIONS)) };
     let groups = surveyed.groups(partitions * LEAST_ROWS_PER_SEGMENT);
     let groups = groups.into_iter().map(|group| (group, OnceLock::new())).collect();
-    let rows = surveyed.rows(HASH_BYTES)?;
-    Ok(Next::Round(Arc::new(Scatter { surveyed, rows, partition_bits: partitions.ilog2(), groups })))
+    let entries = Entries {
+        block: Block::zeroed(&request.budget, rows * (HASH_BYTES + tail_bytes))?,
+        tail_bytes,
+        wide_rows: is_wide.then(|| surveyed.rows(true)).transpose()?,
+        partition_bits: partitions.ilog2(),
+        bounds: Vec::new(),
+    };
+    Ok(Next::Round(Arc::new(Scatter { surveyed, entries, groups })))
+}
+
+impl Scatter {
+    /// The hash and the partition of each row of some batches, and how many rows each partition has.
+    fn hash(&self, batches: Range<usize>, rows: usize) -> (Vec<u64>, Vec<u16>, Vec<u32>) {
+        let (level, partition_bits) = (self.surveyed.request.level, self.entries.partition_bits);
+        // Rows that can match nothing go to one more partition, which gets no buckets.
+        let unusable = 1u16 << partition_bits;
+        let (mut hashes, mut partitions) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+        let (mut counts, mut stage) = (vec![0u32; usize::from(unusable) + 1], [0; STAGE]);
+        self.surveyed.for_each_stage(batches, &mut |keys| {
+            let done = hashes.len();
+            vectorized!(level, simd => {
+                keys.unhashed().hash_all(simd, &mut stage);
+                hashes.extend_from_slice(&stage[..keys.usable.len()]);
+                partitions.extend(stage.iter().zip(keys.usable).map(|(&hash, &usable)| {
+                    if usable == 0 { unusable } else { partition_of(hash, partition_bits) as u16 }
+                }));
+            });
+            partitions[done..].iter().for_each(|&partition| counts[usize::from(partition)] += 1);
+        });
+        (hashes, partitions, counts)
+    }
+}
+
+/// Appends an entry to the segment of each row's partition.
+fn append<const TAIL: usize>(
+    hashes: &[u64],
+    partitions: &[u16],
+    tails: &[u8],
+    cursors: &mut [u32],
+    region: &mut [u8],
+) {
+    let tails = &tails[..TAIL * hashes.len()];
+    for (at, (&hash, &partition)) in hashes.iter().zip(partitions).enumerate() {
+        let cursor = &mut cursors[usize::from(partition)];
+        let entry = &mut region[*cursor as usize * (HASH_BYTES + TAIL)..][..HASH_BYTES + TAIL];
+        *cursor += 1;
+        write(entry, 0, hash);
+        entry[HASH_BYTES..].copy_from_slice(&tails[TAIL * at..][..TAIL]);
+    }
 }
 
 impl Round for Scatter {
@@ -112,57 +196,48 @@ impl Round for Scatter {
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let Self { surveyed, rows, partition_bits, .. } = self;
-        let (group, out) = &self.groups[task];
+        let (Self { surveyed, entries, .. }, (group, out)) = (self, &self.groups[task]);
         let (level, first) = (surveyed.request.level, surveyed.kept[group.start].first);
         let len: usize = surveyed.keys[group.clone()].iter().map(|keys| keys.rows).sum();
-        // Rows that can match nothing go to one more partition, which gets no buckets.
-        let unusable = 1u16 << partition_bits;
-        let (mut hashes, mut partitions) = (Vec::with_capacity(len), Vec::with_capacity(len));
-        let mut cursors = vec![0u32; usize::from(unusable) + 1];
-        let mut stage = [0; STAGE];
-        surveyed.for_each_stage(group.clone(), &mut |keys| {
-            let done = hashes.len();
-            vectorized!(level, _ => {
-                keys.hash(&mut stage);
-                hashes.extend_from_slice(&stage[..keys.usable.len()]);
-                partitions.extend(stage.iter().zip(keys.usable).map(|(&hash, &usable)| {
-                    if usable == 0 { unusable } else { partition_of(hash, *partition_bits) as u16 }
-                }));
-            });
-            partitions[done..].iter().for_each(|&partition| cursors[usize::from(partition)] += 1);
-        });
-        cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
+        let (hashes, partitions, mut cursors) = self.hash(group.clone(), len);
+        into_starts(&mut cursors);
         out.get_or_init(|| cursors.iter().map(|start| first as u32 + start).collect());
 
-        let bytes = first * rows.stride..(first + len) * rows.stride;
-
         // SAFETY: the groups' rows do not overlap, and each group has one task.
-        let region = unsafe { rows.block.part::<u8>(bytes) };
-        let (mut scratch, mut places, mut done) = (KeyScratch::default(), [0; STAGE], 0);
+        let own = |block, stride| unsafe { Block::part::<u8>(block, first * stride..(first + len) * stride) };
+        let region = own(&entries.block, HASH_BYTES + entries.tail_bytes);
+        let mut wide_rows = entries.wide_rows.as_ref().map(|rows| own(&rows.block, rows.stride));
+        let (mut scratch, mut tails, mut done) = (KeyScratch::default(), [0; MOST_WORD_BYTES * STAGE], 0);
+        let stride = surveyed.layout.bytes;
         for batch in group.clone() {
             let (keys, write) = (&surveyed.keys[batch], surveyed.writer(batch));
-            for range in stages(keys.rows) {
-                let (places, stage) = (&mut places[..range.len()], done..done + range.len());
-                for (place, &partition) in places.iter_mut().zip(&partitions[stage.clone()]) {
-                    let cursor = &mut cursors[usize::from(partition)];
-                    *place = std::mem::replace(cursor, *cursor + 1);
-                }
-                done = stage.end;
-                PickedMut::new(region, rows.stride, 0, places).fill(0, hashes[stage].iter().copied());
-                let mut picked = PickedMut::new(region, rows.stride, HASH_BYTES, places);
+            for range in steps(keys.rows, surveyed.rows_per_step()) {
+                let step = done..done + range.len();
+                let rows = match &mut wide_rows {
+                    Some(rows) => {
+                        let ordinals = tails.as_chunks_mut().0.iter_mut().zip(step.clone());
+                        ordinals.for_each(|(tail, row)| *tail = ((first + row) as u32).to_ne_bytes());
+                        &mut rows[done * stride..]
+                    }
+                    None => &mut tails[..],
+                };
+                let mut rows = PickedMut::first(rows, stride, range.len());
                 if !surveyed.key_layout.is_exact() {
-                    surveyed.key_layout.encode(level, keys, range.clone(), &mut scratch).store(&mut picked);
+                    surveyed.key_layout.encode(level, keys, range.clone(), &mut scratch).store(&mut rows);
                 }
-                write(range, &mut picked);
+                write(range, &mut rows);
+                done = step.end;
+                with_word!(TAIL = entries.tail_bytes => {
+                    append::<TAIL>(&hashes[step.clone()], &partitions[step], &tails, &mut cursors, region);
+                });
             }
         }
         Ok(())
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { surveyed, rows, partition_bits, groups } = sole(self);
-        let bounds = groups.into_iter().filter_map(|(_, bounds)| bounds.into_inner()).collect();
-        fill::start(surveyed, Entries { rows, partition_bits, bounds })
+        let Self { surveyed, mut entries, groups } = sole(self);
+        entries.bounds = groups.into_iter().filter_map(|(_, bounds)| bounds.into_inner()).collect();
+        fill::start(surveyed, entries)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::fill::{self, Filled, Partitioned, copy_row};
+use super::fill::{self, Filled, Partitioned};
 use super::{Next, Round, group, sole};
 use crate::Result;
 use crate::simd::STAGE;
@@ -83,7 +83,7 @@ impl Round for Count {
         let (entries, segment) = (&self.0.entries, &self.0.segments[task]);
         let mut keys = segment.keys.lock();
         let rows = entries.segments(segment.partition, segment.tasks.clone());
-        entries.for_each(rows, |_, hash, _| keys.entry(hash).or_default().rows += 1);
+        entries.for_each(rows, |hash, _| keys.entry(hash).or_default().rows += 1);
         Ok(())
     }
 
@@ -105,15 +105,15 @@ impl Round for Place {
 
     fn run(&self, task: usize) -> Result<()> {
         let Filled { input: Partitioned { entries, segments, .. }, runs, .. } = &self.0;
-        let (segment, words) = (&segments[task], runs.stride / 4);
-        let mut keys = segment.keys.lock();
-        entries.for_each(entries.segments(segment.partition, segment.tasks.clone()), |_, hash, row| {
-            let tally = keys.entry(hash).or_default();
-            let start = tally.place as usize * words;
-            tally.place += 1;
-            // SAFETY: filling gave each tally as many places as it has rows, apart from all others.
-            copy_row(row, unsafe { runs.block.part(start..start + words) });
-        });
+        let (segment, mut keys) = (&segments[task], segments[task].keys.lock());
+        let next_place = |hash| {
+            let place = &mut keys.entry(hash).or_default().place;
+            std::mem::replace(place, *place + 1)
+        };
+        // SAFETY: filling gave each tally as many places as it has rows, apart from all others.
+        unsafe {
+            entries.copy_rows(entries.segments(segment.partition, segment.tasks.clone()), runs, next_place)
+        };
         Ok(())
     }
 

@@ -98,7 +98,7 @@ impl Round for Survey {
             (keys, rows)
         };
         let roomy = layouts(true);
-        let overhead = |row_bytes| HashTable::overhead(row_count, row_bytes);
+        let overhead = |row_bytes| HashTable::overhead(row_count, row_bytes, request.marks);
         let extra = overhead(roomy.1.bytes).saturating_sub(overhead(request.most_row_bytes()));
         let (key_layout, layout) = if reservation.try_grow(extra) { roomy } else { layouts(false) };
         let surveyed = Surveyed { request, kept, keys, row_count, key_layout, layout, reservation };

@@ -1,0 +1,86 @@
+//! The hash of packed words. Each step is one to one in its word.
+
+use fearless_simd::prelude::*;
+use fearless_simd::u64x8;
+
+use crate::simd::{STAGE, prefetch};
+
+/// Keys are hashed this many at a time: two vectors.
+pub(crate) const CHUNK: usize = 16;
+
+/// Every bit of the result depends on every bit of the word and of the state.
+#[inline(always)]
+pub(super) fn absorb<S: Simd>(state: u64x8<S>, word: u64x8<S>) -> u64x8<S> {
+    let product = (state ^ word) * 0x9e37_79b9_7f4a_7c15;
+    let product = (product ^ (product >> 32)) * 0xd6e8_feb8_6659_fd93;
+    product ^ (product >> 32)
+}
+
+/// Keys that lack only the last step of their hash, which a lookup does while it waits for memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Unhashed<'a> {
+    /// The last chunk is filled up with arbitrary words.
+    pub(super) words: &'a [[u64; CHUNK]],
+    pub(super) seed: u64,
+    pub(super) upcoming: &'a [Upcoming],
+}
+
+/// Bytes of a key column that the next stage will read. Asking for all at once would stall the core, and
+/// the hardware would start late, so some are asked for with each chunk.
+#[derive(Clone, Copy)]
+pub(super) struct Upcoming {
+    pub address: usize,
+    /// At most two lines.
+    pub bytes_per_chunk: usize,
+}
+
+impl Upcoming {
+    /// Those that follow the `bytes` of a stage, in which each row has `width`.
+    pub fn after(bytes: &[u8], width: usize) -> impl Iterator<Item = Self> {
+        let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(64));
+        let part = move |first: usize| Self {
+            address: address + first * STAGE,
+            bytes_per_chunk: CHUNK * (width - first).min(8),
+        };
+        (0..width).step_by(8).map(part)
+    }
+
+    #[inline(always)]
+    fn start_loading(self, chunk: usize) {
+        let first = self.address + chunk * self.bytes_per_chunk;
+        prefetch(first as *const u8);
+        prefetch((first + self.bytes_per_chunk / 2) as *const u8);
+    }
+}
+
+impl Unhashed<'_> {
+    #[inline(always)]
+    pub fn chunks(&self) -> usize {
+        self.words.len()
+    }
+
+    /// Starts to load the next stage's share for one chunk.
+    #[inline(always)]
+    pub fn start_loading(&self, chunk: usize) {
+        self.upcoming.iter().for_each(|upcoming| upcoming.start_loading(chunk));
+    }
+
+    /// Writes the hashes of a chunk, and returns them too.
+    #[inline(always)]
+    pub fn hash<S: Simd>(&self, simd: S, chunk: usize, out: &mut [u64; CHUNK]) -> [u64x8<S>; 2] {
+        self.start_loading(chunk);
+        let (words, mut hashes) = (&self.words[chunk], [u64x8::splat(simd, self.seed); 2]);
+        for (half, hash) in hashes.iter_mut().enumerate() {
+            *hash = absorb(*hash, u64x8::from_slice(simd, &words[8 * half..][..8]));
+            hash.store_slice(&mut out[8 * half..][..8]);
+        }
+        hashes
+    }
+
+    #[inline(always)]
+    pub fn hash_all<S: Simd>(&self, simd: S, out: &mut [u64; STAGE]) {
+        for (chunk, out) in (0..self.chunks()).zip(out.as_chunks_mut().0) {
+            self.hash(simd, chunk, out);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Takes the keys of one stage through the buckets, without a branch that depends on them.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::bloom;
+use super::bucket::{Bucket, Buckets, Geometry, slots};
+use super::lookup::Lookup;
+use crate::key::{CHUNK, Unhashed};
+use crate::simd::{STAGE, Simd, positions, prefetch};
+
+/// One stage's search in buckets whose words have `WORD` bytes.
+pub(super) struct Search<'a, S, const WORD: usize> {
+    pub simd: S,
+    pub buckets: &'a Buckets,
+    pub lookup: &'a mut Lookup,
+    /// How many rows ahead to prefetch.
+    pub ahead: usize,
+}
+
+/// Calls `visit(number, hashes, homes)` for each chunk of keys, and `start_loading` for the homes of later ones.
+/// Hashing goes on in the same loop, where the vector units would otherwise idle.
+#[inline(always)]
+fn hash_and_visit<S: Simd>(
+    simd: S,
+    keys: Unhashed,
+    geometry: Geometry,
+    (hashes, places): (&mut [u64; STAGE], &mut [u32; STAGE]),
+    ahead: usize,
+    start_loading: impl Fn(u32),
+    mut visit: impl FnMut(usize, &[u64; CHUNK], &[u32; CHUNK]),
+) {
+    /// A chunk's hashes take about as long to compute as this many chunks take to visit.
+    const HASHING_LEAD: usize = 2;
+    let (hashes, places) = (hashes.as_chunks_mut::<CHUNK>().0, places.as_chunks_mut::<CHUNK>().0);
+    let (chunks, lead) = (keys.chunks().min(STAGE / CHUNK), ahead.div_ceil(CHUNK));
+    for step in 0..chunks + HASHING_LEAD + lead {
+        if step < chunks {
+            places[step] = geometry.homes_of(keys.hash(simd, step, &mut hashes[step])).into();
+        }
+        let loading = step.wrapping_sub(HASHING_LEAD);
+        if loading < chunks && lead > 0 {
+            places[loading].iter().for_each(|&place| start_loading(place));
+        }
+        let visited = loading.wrapping_sub(lead);
+        if visited < chunks {
+            visit(visited, &hashes[visited], &places[visited]);
+        }
+    }
+}
+
+impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
+    const MISS: u8 = slots(WORD) as u8;
+
+    /// Sets whether each key's hash is present, and its word if so.
+    #[inline(always)]
+    pub fn run(mut self, keys: Unhashed, usable: &[u8], filter: Option<&[AtomicU32]>) {
+        let len = usable.len().min(STAGE);
+        match filter {
+            Some(filter) => self.pass_filter(keys, filter, len),
+            None => self.visit_homes(keys, len),
+        }
+        let Lookup { flags, list, counts, .. } = &mut *self.lookup;
+        flags.iter_mut().zip(usable).for_each(|(flag, usable)| *flag &= usable);
+        let mut pending = positions(self.simd, &flags[..len], list);
+        if filter.is_some() {
+            counts.filter_rejected += len - pending;
+            self.visit_listed(pending);
+            let Lookup { flags, found, list, .. } = &mut *self.lookup;
+            flags.iter_mut().zip(&*found).for_each(|(flag, &slot)| *flag &= u8::from(slot == Self::MISS));
+            pending = positions(self.simd, &flags[..len], list);
+        }
+        while pending > 0 {
+            pending = self.follow_links(pending);
+            self.visit_listed(pending);
+        }
+        let found = self.lookup.found.iter_mut().zip(usable);
+        found.for_each(|(found, usable)| *found = u8::from(*found != Self::MISS) & usable);
+    }
+
+    /// Visits every row's home bucket, and flags the rows that it lacks.
+    #[inline(always)]
+    fn visit_homes(&mut self, keys: Unhashed, len: usize) {
+        let (simd, all, geometry) = (self.simd, self.buckets.all(), self.buckets.geometry);
+        let Lookup { words, found, hashes, places, flags, .. } = &mut *self.lookup;
+        let words = words.of_width_mut::<WORD>();
+        assert!(geometry.bucket_count() <= all.len());
+        hash_and_visit(
+            simd,
+            keys,
+            geometry,
+            (hashes, places),
+            self.ahead,
+            #[inline(always)]
+            |place| start_loading(all, place),
+            #[inline(always)]
+            |chunk, hashes, places| {
+                let (found, words) =
+                    (&mut found[CHUNK * chunk..][..CHUNK], &mut words[CHUNK * chunk..][..CHUNK]);
+                for at in 0..CHUNK {
+                    // SAFETY: a home is below the bucket count, which was just checked.
+                    let home = unsafe { all.get_unchecked(places[at] as usize) };
+                    (found[at], words[at]) = home.find(simd, hashes[at]);
+                }
+            },
+        );
+        flags.iter_mut().zip(&found[..len]).for_each(|(flag, &slot)| *flag = u8::from(slot == Self::MISS));
+    }
+
+    /// Flags the rows that pass the Bloom filter.
+    #[inline(always)]
+    fn pass_filter(&mut self, keys: Unhashed, filter: &[AtomicU32], len: usize) {
+        let Lookup { found, hashes, places, flags, list: filter_words, .. } = &mut *self.lookup;
+        assert!(self.buckets.geometry.bucket_count() <= filter.len());
+        hash_and_visit(
+            self.simd,
+            keys,
+            self.buckets.geometry,
+            (hashes, places),
+            if size_of_val(filter) > 4 * super::CACHED_BYTES { self.ahead } else { 0 },
+            #[inline(always)]
+            |place| prefetch(filter.as_ptr().wrapping_add(place as usize)),
+            #[inline(always)]
+            |chunk, _, places| {
+                for (word, &place) in filter_words[CHUNK * chunk..][..CHUNK].iter_mut().zip(places) {
+                    // SAFETY: a home is below the bucket count, which was just checked.
+                    *word = unsafe { filter.get_unchecked(place as usize) }.load(Relaxed);
+                }
+            },
+        );
+        for ((flag, &word), &hash) in flags.iter_mut().zip(&filter_words[..len]).zip(&*hashes) {
+            *flag = u8::from(bloom::bits(hash) & !word == 0);
+        }
+        found[..len].fill(Self::MISS);
+    }
+
+    /// Keeps the listed rows that were missed and whose tag says to go on, and moves them to their next bucket.
+    #[inline(always)]
+    fn follow_links(&mut self, pending: usize) -> usize {
+        let all = self.buckets.all();
+        let Lookup { found, hashes, places, list, counts, .. } = &mut *self.lookup;
+        let (mut linked, mut kept) = (0, 0);
+        for index in 0..pending.min(STAGE) {
+            let at = list[index] as usize % STAGE;
+            let (link, missed) = (all[places[at] as usize].link(), found[at] == Self::MISS);
+            places[at] += link.distance();
+            list[kept % STAGE] = at as u32;
+            linked += usize::from(missed & (link.distance() != 0));
+            kept += usize::from(missed & link.may_lead_to(hashes[at]));
+        }
+        counts.tag_rejected += linked - kept;
+        counts.chain_steps += kept;
+        kept
+    }
+
+    #[inline(always)]
+    fn visit_listed(&mut self, pending: usize) {
+        let (simd, all) = (self.simd, self.buckets.all());
+        let Lookup { words, found, hashes, places, list, .. } = &mut *self.lookup;
+        let (words, list) = (words.of_width_mut::<WORD>(), &list[..pending]);
+        let (first, later) = list.split_at(self.ahead.min(pending));
+        first.iter().for_each(|&at| start_loading(all, places[at as usize % STAGE]));
+        let mut later = later.iter();
+        for at in list.iter().map(|&at| at as usize % STAGE) {
+            later.next().into_iter().for_each(|&later| start_loading(all, places[later as usize % STAGE]));
+            (found[at], words[at]) = all[places[at] as usize].find(simd, hashes[at]);
+        }
+    }
+}
+
+#[inline(always)]
+fn start_loading(all: &[Bucket], place: u32) {
+    prefetch(all.as_ptr().wrapping_add(place as usize));
+}
