@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::flat;
 use crate::read::chunks::Chunk;
 use crate::read::text::not_utf8;
 use crate::report::excerpt;
@@ -43,6 +44,10 @@ pub fn for_each<'a>(
 }
 
 fn split<'a>(line: &'a str, members: &mut Vec<Member<'a>>) -> Result<()> {
+    members.clear();
+    if flat::split(line, |name, value| members.push((name.into(), value))).is_some() {
+        return Ok(());
+    }
     members.clear();
     let mut parser = serde_json::Deserializer::from_str(line);
     parser.deserialize_map(Members(members)).and_then(|()| parser.end()).map_err(|error| {

@@ -1,5 +1,6 @@
 //! JSON Lines. A first pass finds every field and what it holds; the second fills the columns.
 
+mod flat;
 mod line;
 mod number;
 mod survey;
