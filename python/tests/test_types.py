@@ -112,3 +112,13 @@ def test_an_ordered_dictionary_keeps_its_order_through_a_spill(build):
     assert column.type.ordered
     assert all(chunk.dictionary == sizes for chunk in column.chunks)
     assert column.to_pylist() == [None] * 100 + right["size"].to_pylist()
+
+
+def test_an_ordered_dictionary_that_grows_keeps_its_order():
+    def batch(keys, codes, sizes):
+        return pa.record_batch({"k": keys, "size": pa.DictionaryArray.from_arrays(codes, sizes, ordered=True)})
+
+    right = [batch([1], [1], ["S", "M"]), batch([2, 3], [0, 2], ["S", "M", "L"])]
+    column = pa.table(keyweld.join(pa.table({"k": [1, 2, 3]}), right, on="k", ordered=True))["size"]
+    assert column.to_pylist() == ["M", "S", "L"]
+    assert [chunk.dictionary.to_pylist() for chunk in column.chunks] == [["S", "M", "L"]]

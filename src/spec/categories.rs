@@ -2,30 +2,35 @@
 //! coded again with the one that the input came with.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, UInt64Array, make_array};
 use arrow_row::{RowConverter, SortField};
+use parking_lot::Mutex;
 
 use crate::{Result, column};
 
-/// The first dictionary of an input column.
+/// The first dictionary of an input column, with the values that later ones add at its end.
 #[derive(Debug, Default)]
-pub(super) struct Categories(OnceLock<ArrayRef>);
+pub(super) struct Categories(Mutex<Option<ArrayRef>>);
 
 impl Categories {
     pub fn note(&self, array: &ArrayRef) {
-        if let Some(dictionary) =
-            array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty())
-        {
-            self.0.get_or_init(|| column::compact(dictionary.values()));
+        let Some(values) = array.as_any_dictionary_opt().map(|dictionary| dictionary.values()) else {
+            return;
+        };
+        let mut known = self.0.lock();
+        let extends =
+            |known: &ArrayRef| values.len() > known.len() && *values.slice(0, known.len()) == **known;
+        if known.as_ref().map_or(!values.is_empty(), extends) {
+            *known = Some(column::compact(values));
         }
     }
 
     /// `array` with that dictionary. If it has other values, the input had no one order to keep.
     pub fn restore(&self, array: &ArrayRef) -> Result<ArrayRef> {
-        let both = self.0.get().zip(array.as_any_dictionary_opt());
+        let first = self.0.lock().clone();
+        let both = first.as_ref().zip(array.as_any_dictionary_opt());
         let differs = |first: &ArrayRef, now: &ArrayRef| first.data_type() == now.data_type() && first != now;
         let Some((first, dictionary)) = both.filter(|(first, now)| differs(first, now.values())) else {
             return Ok(array.clone());

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::builder::{Int32Builder, ListBuilder, MapBuilder, StringBuilder};
+use arrow_array::cast::AsArray;
 use arrow_array::types::Int8Type;
 use arrow_array::*;
 use arrow_cast::cast;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{DataType, IntervalUnit, TimeUnit};
+use arrow_schema::{DataType, Field, IntervalUnit, Schema, TimeUnit};
 use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -208,6 +209,31 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["nanoseconds in column \"v\""]);
     write_column(&folder, Arc::new(Date64Array::from(vec![0, 1])), &["List(Date64)"]);
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["time of day"]);
+}
+
+#[test]
+fn parquet_keeps_a_dictionarys_order_or_claims_none() {
+    let sizes: ArrayRef = Arc::new(StringArray::from(vec!["S", "M", "L", "XL"]));
+    let coded =
+        |values| Arc::new(DictionaryArray::new(Int8Array::from(vec![Some(2), None, Some(0)]), values)) as _;
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(Int32Array::from(vec![1, 2, 3])),
+        coded(sizes.clone()),
+        coded(Arc::new(Int32Array::from(vec![9, 8, 7]))),
+    ];
+    let field = |(name, values): (&str, &ArrayRef)| {
+        Field::new(name, values.data_type().clone(), true).with_dict_is_ordered(true)
+    };
+    let fields: Vec<_> = ["id", "size", "rank"].into_iter().zip(&columns).map(field).collect();
+    let (folder, batch) = (folder(), RecordBatch::try_new(Schema::new(fields).into(), columns).unwrap());
+    write_stream(&folder, std::slice::from_ref(&batch));
+    folder.ok(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"));
+    let (found, metadata) = read_parquet(&folder, "o.parquet");
+    assert_eq!(found, batch);
+    assert_eq!(found.column(1).as_any_dictionary().values(), &sizes);
+    assert_eq!([1, 2].map(|at| found.schema_ref().field(at).dict_is_ordered()), [Some(true), Some(false)]);
+    let bounds = metadata.row_group(0).column(1).statistics().unwrap();
+    assert_eq!((bounds.min_bytes_opt(), bounds.max_bytes_opt()), (Some(&b"L"[..]), Some(&b"S"[..])));
 }
 
 #[test]

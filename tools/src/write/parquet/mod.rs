@@ -3,6 +3,7 @@
 //! Integers, dates, small decimals and text take the encoder in this folder, which works on whole
 //! columns and is several times faster than the library's. Every other type takes the library's.
 
+mod categories;
 mod dictionary;
 mod hybrid;
 mod pages;
@@ -103,7 +104,7 @@ impl ParquetFile {
                 .map(|batch| types::as_stored(batch.column(at), field))
                 .collect::<Result<_>>()?;
             let (field, codec) = (field.clone(), self.codec);
-            tasks.push(if values::is_flat(field.data_type()) {
+            tasks.push(if values::is_flat(field.data_type()) || categories::is_ordered_text(&field) {
                 let column = leaves.column(own_leaves[0]);
                 self.resources.pool.spawn(move || {
                     let (bytes, facts) = pages::encode(&arrays, column, codec)?;

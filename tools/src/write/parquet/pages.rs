@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
 use bytes::Bytes;
 use parquet::basic::{Encoding, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -11,7 +12,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::values::{self, Value, Values};
-use super::{Codec, hybrid};
+use super::{Codec, categories, hybrid};
 
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -23,7 +24,7 @@ pub fn encode(
     let mut present = Vec::new();
     if column.max_def_level() > 0 {
         for array in arrays {
-            match array.nulls() {
+            match array.logical_nulls() {
                 Some(nulls) => present.extend(nulls.iter().map(u16::from)),
                 None => present.resize(present.len() + array.len(), 1),
             }
@@ -31,6 +32,9 @@ pub fn encode(
     }
     let chunk = Chunk { rows: arrays.iter().map(|array| array.len()).sum(), present, column, codec };
     match chunk.column.physical_type() {
+        _ if matches!(arrays[0].data_type(), DataType::Dictionary(..)) => {
+            chunk.encode(&categories::values(arrays, &categories::dictionaries(arrays)?)?)
+        }
         Type::BYTE_ARRAY => chunk.encode(&values::texts(&values::as_views(arrays)?)),
         _ => chunk.encode(&values::integers(arrays)),
     }
@@ -49,14 +53,14 @@ impl Chunk {
         let stored = self.column.physical_type();
         let mut pages = Pages::new(self.codec);
         let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
-        let (distinct, count, data_start) = match values {
+        let (count, data_start) = match values {
             Values::Plain(values) => {
                 self.add_data(&mut pages, Encoding::PLAIN, T::plain_bytes(values), |range, body| {
                     T::add_plain(&values[range], stored, body);
                 })?;
-                (values, values.len(), 0)
+                (values.len(), 0)
             }
-            Values::Coded(dictionary) => {
+            Values::Coded(dictionary) | Values::Ordered(dictionary) => {
                 let (entries, codes) = (&dictionary.entries, &dictionary.codes);
                 T::add_plain(entries, stored, &mut pages.body);
                 let (num_values, encoding) = (entries.len() as u32, Encoding::PLAIN);
@@ -73,7 +77,7 @@ impl Chunk {
                     },
                 )?;
                 encodings.push(Encoding::RLE_DICTIONARY);
-                (entries, codes.len(), data_start)
+                (codes.len(), data_start)
             }
         };
         ensure!(
@@ -90,7 +94,7 @@ impl Chunk {
             .set_total_uncompressed_size(pages.uncompressed_bytes as i64)
             .set_dictionary_page_offset((data_start > 0).then_some(0))
             .set_data_page_offset(data_start as i64)
-            .set_statistics(T::statistics(distinct, stored, (self.rows - count) as u64))
+            .set_statistics(values.statistics(stored, (self.rows - count) as u64))
             .build()?;
         let (bytes_written, rows_written) = (bytes.len() as u64, self.rows as u64);
         let (bloom_filter, column_index, offset_index) = (None, None, None);

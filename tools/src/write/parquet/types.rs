@@ -12,10 +12,14 @@ use arrow_array::types::Date64Type;
 use arrow_array::{Array, ArrayRef, make_array};
 use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 
+use super::categories::is_ordered_text;
 use crate::read::STRICT;
 use crate::write::{decoded, unscaled};
 
 pub fn stored_column(field: &FieldRef) -> Result<FieldRef> {
+    if is_ordered_text(field) {
+        return Ok(field.clone());
+    }
     let stored = stored_field(field).map_err(|lacking| {
         anyhow!(
             "Parquet has no type for {lacking} in column {:?}; write Arrow, or leave it out",
@@ -43,9 +47,11 @@ fn has_time_of_day(array: &ArrayRef) -> bool {
     }
 }
 
-/// The error names what Parquet lacks.
+/// The library keeps no dictionary's order, so the field must not claim one. The error names what Parquet lacks.
 fn stored_field(field: &FieldRef) -> Result<FieldRef, &'static str> {
-    Ok(Arc::new(field.as_ref().clone().with_data_type(stored_type(field.data_type())?)))
+    Ok(Arc::new(
+        field.as_ref().clone().with_dict_is_ordered(false).with_data_type(stored_type(field.data_type())?),
+    ))
 }
 
 fn stored_type(data_type: &DataType) -> Result<DataType, &'static str> {

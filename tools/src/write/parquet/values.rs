@@ -36,6 +36,22 @@ pub trait Value: Entry + Ord {
 pub enum Values<T> {
     Plain(Vec<T>),
     Coded(Dictionary<T>),
+    /// Its entries need not all be used.
+    Ordered(Dictionary<T>),
+}
+
+impl<T: Value> Values<T> {
+    pub fn statistics(&self, stored: Type, nulls: u64) -> Statistics {
+        match self {
+            Self::Plain(all) | Self::Coded(Dictionary { entries: all, .. }) => {
+                T::statistics(all, stored, nulls)
+            }
+            Self::Ordered(Dictionary { entries, codes }) => {
+                let used: Vec<T> = codes.iter().map(|&code| entries[usize::from(code)]).collect();
+                T::statistics(&used, stored, nulls)
+            }
+        }
+    }
 }
 
 fn count_valid(arrays: &[impl Array]) -> usize {
