@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
-use memmap2::MmapMut;
+use memmap2::MmapRaw;
 
+use super::slab::{self, HUGE_PAGE, Slab};
 use super::{Budget, Charge, KIB, MIB, show_size};
 use crate::{Error, ErrorKind, Result};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 * MIB;
 /// Below this, the allocator's warm memory beats a fresh huge page that the kernel must clear.
 const MAPPED_FROM: usize = MIB + 1;
 /// Under a tight limit smaller blocks are mapped too, as the allocator may keep what is freed.
@@ -21,7 +21,8 @@ const MAPPED_FROM_WHEN_TIGHT: usize = 128 * KIB;
 #[expect(dead_code, reason = "each variant only owns the memory")]
 enum Owner {
     Heap(Vec<u8>),
-    Mapping(MmapMut),
+    Mapping(MmapRaw),
+    Slab(slab::Part),
 }
 
 /// Bytes that start as zeros, aligned to a cache line.
@@ -48,6 +49,18 @@ impl Block {
         Ok(block)
     }
 
+    /// A block of at least `len` bytes, which are at most a huge page.
+    pub(super) fn from_slab(budget: &Arc<Budget>, slab: &mut Slab, len: usize) -> Result<Self> {
+        let part = slab.take(len).and_then(|part| Some((part.start()?, part)));
+        let (start, part) = part.ok_or_else(|| out_of_memory(len))?;
+        Ok(Self {
+            start,
+            len: part.len(),
+            charge: Some(budget.charge(part.len())),
+            _owner: Owner::Slab(part),
+        })
+    }
+
     /// A block so small and brief that a lane's working memory covers it.
     pub(super) fn uncharged(len: usize) -> Result<Self> {
         Self::allocate(len).ok_or_else(|| out_of_memory(len))
@@ -61,12 +74,7 @@ impl Block {
     }
 
     fn map(len: usize, size: usize) -> Option<Self> {
-        let mut mapping = MmapMut::map_anon(size + HUGE_PAGE).ok()?;
-        let skip = mapping.as_ptr().align_offset(HUGE_PAGE);
-        // Pages are left to fault in: populating them would hold up every other thread's `mmap`.
-        // Only advice: without huge pages the block is slower, and otherwise the same.
-        #[cfg(target_os = "linux")]
-        let _ = mapping.advise_range(memmap2::Advice::HugePage, skip, size);
+        let (mapping, skip) = slab::map(size)?;
         let start = NonNull::new(mapping.as_mut_ptr().wrapping_add(skip))?;
         Some(Self { start, len, charge: None, _owner: Owner::Mapping(mapping) })
     }

@@ -4,11 +4,12 @@ mod block;
 mod budget;
 mod machine;
 mod recycler;
+mod slab;
 
 pub(crate) use block::{Atomics, Block};
 pub use budget::MemoryPool;
 pub(crate) use budget::{Budget, Charge, Gauge, Reservation};
-pub(crate) use machine::cpus;
+pub(crate) use machine::{cpus, shared_budget};
 pub(crate) use recycler::{Growing, Recycler};
 
 pub(crate) const KIB: usize = 1 << 10;

@@ -4,25 +4,32 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 
 use arrow_buffer::Buffer;
+use bytemuck::Pod;
 use parking_lot::Mutex;
 
-use super::{Block, Budget, KIB};
+use super::slab::{HUGE_PAGE, Slab};
+use super::{Block, Budget, KIB, MIB};
 use crate::Result;
 
 /// The allocator serves smaller buffers from memory that is warm anyway, and without a shared lock.
 const RECYCLED_FROM: usize = 32 * KIB;
 
-/// A capped pool of blocks whose sizes are powers of two.
+/// A join takes this much from the allocator, whose memory may be warm, before it turns to huge pages.
+const ALLOCATED_BEFORE_SLABS: usize = 8 * MIB;
+
+/// A capped pool of blocks.
 pub(crate) struct Recycler {
     budget: Arc<Budget>,
     cap: usize,
     /// The most recently used last.
     free: Mutex<Vec<Block>>,
+    /// With the bytes of all new blocks so far.
+    slab: Mutex<(Slab, usize)>,
 }
 
 impl Recycler {
     pub fn new(budget: Arc<Budget>, cap: usize) -> Arc<Self> {
-        Arc::new(Self { budget, cap, free: Mutex::default() })
+        Arc::new(Self { budget, cap, free: Mutex::default(), slab: Mutex::default() })
     }
 
     /// An empty buffer with room for `capacity` bytes.
@@ -30,12 +37,25 @@ impl Recycler {
         if capacity < RECYCLED_FROM {
             return Ok(Growing { block: Some(Block::uncharged(capacity)?), len: 0, home: Weak::new() });
         }
-        let size = if capacity <= self.cap { capacity.next_power_of_two() } else { capacity };
-        let mut free = self.free.lock();
-        let reused = free.iter().rposition(|block| block.len() == size).map(|at| free.remove(at));
+        let (mut free, suitable) = (self.free.lock(), capacity..=capacity + capacity / 2);
+        let reused = free.iter().rposition(|block| suitable.contains(&block.len())).map(|at| free.remove(at));
         drop(free);
-        let block = reused.map_or_else(|| Block::zeroed(&self.budget, size), Ok)?;
+        let block = reused.map_or_else(|| self.new_block(capacity), Ok)?;
         Ok(Growing { block: Some(block), len: 0, home: Arc::downgrade(self) })
+    }
+
+    fn new_block(&self, capacity: usize) -> Result<Block> {
+        // Eight sizes to an octave let a block serve requests that differ a little, and waste little.
+        let len = capacity.next_multiple_of(capacity.next_power_of_two() / 16);
+        let mut guard = self.slab.lock();
+        let (slab, so_far) = &mut *guard;
+        *so_far += len;
+        let is_middling = (4 * RECYCLED_FROM..HUGE_PAGE).contains(&len);
+        if is_middling && *so_far > ALLOCATED_BEFORE_SLABS && self.budget.affords_huge_pages() {
+            return Block::from_slab(&self.budget, slab, len);
+        }
+        drop(guard);
+        Block::zeroed(&self.budget, len)
     }
 
     /// A buffer of `len` bytes with arbitrary contents.
@@ -48,6 +68,7 @@ impl Recycler {
 
     pub fn empty(&self) {
         self.free.lock().clear();
+        *self.slab.lock() = Default::default();
     }
 
     fn take_back(&self, mut block: Block) {
@@ -74,16 +95,29 @@ pub(crate) struct Growing {
 }
 
 impl Growing {
+    /// An empty buffer that belongs to no recycler.
+    pub fn with_capacity(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
+        Ok(Self { block: Some(Block::zeroed(budget, capacity)?), len: 0, home: Weak::new() })
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.block.as_ref().map_or(&[], |block| &block.values()[..self.len])
+        self.values()
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.block.as_mut().map_or(&mut [], |block| &mut block.values_mut()[..self.len])
+        self.values_mut()
+    }
+
+    pub fn values<T: Pod>(&self) -> &[T] {
+        self.block.as_ref().map_or(&[], |block| &block.values()[..self.len / size_of::<T>()])
+    }
+
+    pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
+        self.block.as_mut().map_or(&mut [], |block| &mut block.values_mut()[..self.len / size_of::<T>()])
     }
 
     /// Adds `more` bytes with arbitrary contents, and returns them.

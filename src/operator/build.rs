@@ -14,7 +14,7 @@ use crate::batches::{Coalescer, Morsel, compact};
 use crate::error::contain;
 use crate::side::Both;
 use crate::spec::{Plan, Resources, Stored, unknowns};
-use crate::spill::{Admitted, Intake, Spilled};
+use crate::spill::{Admitted, Intake, Spilled, most_partitions};
 use crate::table::{HashTable, Progress, Request, TableBuilder};
 use crate::{Error, Options, Phase, Result, Side};
 
@@ -46,6 +46,20 @@ enum State {
     Failed,
 }
 
+impl State {
+    fn open_intake(&self) -> Option<&Intake> {
+        if let Self::Taking(intake) = self {
+            Some(&**intake).filter(|intake| !intake.is_closed())
+        } else {
+            None
+        }
+    }
+
+    fn is_ready_for_making(&self) -> bool {
+        matches!(self, Self::Taking(intake) if intake.is_complete())
+    }
+}
+
 struct Making {
     builder: TableBuilder,
     first_rows: Vec<u64>,
@@ -69,7 +83,9 @@ impl Build {
         let request = context.request_for(plan.recipe(side, true), side)?;
         let (stored, is_numbered) = (plan.stored[side].clone(), plan.numbers(plan.recipe(side, false), side));
         let numbering = plan.numbers(plan.recipe(side, true), side).then(|| stored.clone());
-        let intake = Intake::new(context.space.clone(), request.clone(), numbering, usize::MAX);
+        let schemas = Side::BOTH.map(|side| Some(&*plan.stored[side].schema));
+        let partitions = most_partitions(schemas, plan.sorted.is_some());
+        let intake = Intake::new(context.space.clone(), request.clone(), numbering, partitions);
         Ok(Self::start(context, Purpose::Join(plan), stored, request, is_numbered, intake))
     }
 
@@ -80,7 +96,8 @@ impl Build {
             let (stored, keys, types) = Stored::reusable(right, options)?;
             let context = Context::new(Resources::new(options)?, None)?;
             let request = context.request(Side::Right, stored.numbered.clone(), keys, types);
-            let intake = Intake::new(context.space.clone(), request.clone(), None, usize::MAX);
+            let partitions = most_partitions([None, Some(&stored.schema)], false);
+            let intake = Intake::new(context.space.clone(), request.clone(), None, partitions);
             Ok(Self::start(
                 context,
                 Purpose::Reuse(Box::new(options.clone())),
@@ -172,17 +189,12 @@ impl Build {
     /// Says that no more rows will come. It waits for pushes that have begun.
     pub fn seal(&self) -> Result<()> {
         let (shared, control) = (&self.0, &self.0.context.control);
-        let mut state = shared.state.write();
+        let state = shared.state.write();
         control.check()?;
-        let intake = match std::mem::replace(&mut *state, State::Failed) {
-            State::Taking(intake) => intake,
-            later => {
-                *state = later;
-                return Err(Error::state("the table is sealed already"));
-            }
-        };
-        *state = State::Making(control.run(|| shared.begin_making(*intake))?.into());
+        let intake = state.open_intake().ok_or_else(|| Error::state("the table is sealed already"))?;
+        control.run(|| shared.close(intake))?;
         drop(state);
+        control.run(|| shared.begin_making())?;
         control.wake_all();
         Ok(())
     }
@@ -193,17 +205,20 @@ impl Build {
         let (shared, control) = (&self.0, &self.0.context.control);
         control.step(waker, || {
             let making = match &*shared.state.read() {
-                State::Making(making) => making.clone(),
+                State::Making(making) => Some(making.clone()),
                 State::Made(_) => return Ok(Step::Finished),
-                State::Taking(intake) if intake.split_next()? => return Ok(Step::Working),
+                State::Taking(intake) if intake.sweep_next()? || intake.is_complete() => None,
                 State::Taking(_) | State::Failed => return Ok(Step::Blocked),
             };
-            match making.builder.work()? {
-                Progress::Blocked => return Ok(Step::Blocked),
-                Progress::Working => {}
-                Progress::Built(table) => {
-                    *shared.state.write() = State::Made(shared.complete(table, &making))
-                }
+            match making {
+                None => shared.begin_making()?,
+                Some(making) => match making.builder.work()? {
+                    Progress::Blocked => return Ok(Step::Blocked),
+                    Progress::Working => {}
+                    Progress::Built(table) => {
+                        *shared.state.write() = State::Made(shared.complete(table, &making))
+                    }
+                },
             }
             control.wake_all();
             Ok(Step::Working)
@@ -232,9 +247,8 @@ impl Shared {
     fn push_projected(&self, batch: RecordBatch, first_row: Option<u64>, copy: bool) -> Result<()> {
         let (context, state) = (&self.context, self.state.read());
         context.control.check()?;
-        let State::Taking(intake) = &*state else {
-            return Err(Error::state("the table is sealed, and takes no more rows"));
-        };
+        let intake =
+            state.open_intake().ok_or_else(|| Error::state("the table is sealed, and takes no more rows"))?;
         context.control.run(|| {
             context.control.enter(Phase::Build);
             context.control.record(|stats| stats.add_rows(self.stored.side, batch.num_rows()));
@@ -271,16 +285,32 @@ impl Shared {
         Ok(())
     }
 
-    fn begin_making(&self, intake: Intake) -> Result<Making> {
-        let (context, side) = (&self.context, self.stored.side);
+    fn close(&self, intake: &Intake) -> Result<()> {
         let rest = std::mem::take(&mut self.arrivals.lock().coalescer);
-        self.admit(rest, &intake, false)?;
-        context.control.enter(Phase::Seal);
+        self.admit(rest, intake, false)?;
+        self.context.control.enter(Phase::Seal);
         // A reusable table stays in memory while its probes restore the rest.
-        let limit = context.space.budget.limit();
-        let most_cost = if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit };
-        let Admitted { morsels, reservation, spilled, cost_of_all } =
-            intake.finish(most_cost, &|| context.control.check())?;
+        let limit = self.context.space.budget.limit();
+        intake.close(if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit })
+    }
+
+    /// Moves on to making the table, if the intake is complete.
+    fn begin_making(&self) -> Result<()> {
+        // Waiting to write would hold up the threads that sweep.
+        if !self.state.read().is_ready_for_making() {
+            return Ok(());
+        }
+        let mut state = self.state.write();
+        if state.is_ready_for_making()
+            && let State::Taking(intake) = std::mem::replace(&mut *state, State::Failed)
+        {
+            *state = State::Making(self.making(intake.finish()?)?.into());
+        }
+        Ok(())
+    }
+
+    fn making(&self, Admitted { morsels, reservation, spilled, cost_of_all }: Admitted) -> Result<Making> {
+        let (context, side) = (&self.context, self.stored.side);
         context.control.record(|stats| {
             stats.needed_memory_bytes = context.limit_for(cost_of_all) as u64;
             stats.spill_rounds = spilled.is_some().into();

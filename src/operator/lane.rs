@@ -14,7 +14,7 @@ use super::probe::{self, SpilledRows, View};
 use crate::batches::{Coalescer, Morsel, select};
 use crate::probe::{Pass, Scratch};
 use crate::spec::{Logic, unknowns};
-use crate::spill::{Destination, Sink};
+use crate::spill::{Destination, Sink, Spool};
 use crate::{Error, Phase, Result, Side};
 
 /// One input and output of a probe. One thread uses it at a time, and that thread may change.
@@ -32,6 +32,8 @@ pub struct Lane {
     coalesced_rows: u64,
     unrouted: VecDeque<Morsel>,
     spilled: SpilledRows,
+    spool: Spool,
+    /// For witnesses.
     sink: Sink,
     pass: Option<Pass>,
     job: Option<(Box<dyn Job>, usize)>,
@@ -63,6 +65,7 @@ impl Lane {
             coalesced_rows: 0,
             unrouted: VecDeque::new(),
             spilled: SpilledRows::default(),
+            spool: Spool::new(&probe.context.space, probe.lanes.div_ceil(probe.context.threads)),
             sink: Sink::new(&probe.context.space),
             pass: None,
             job: None,
@@ -185,9 +188,7 @@ impl Lane {
                 let (space, keys) =
                     (&probe.context.space, (probe.near, &probe.plan.direct.keys[probe.near][..]));
                 let routed = router.route(space, batch, keys, destinations, Destination::Here)?;
-                for (partition, piece) in routed.write(batch, routed.filled(), &mut self.sink)? {
-                    self.spilled.add(partition, [piece]);
-                }
+                self.spool.add(batch, &routed)?;
                 *batch = select(batch, routed.here(), &space.recycler)?;
             } else if self.input.is_some() || coalescer.is_waiting() {
                 return Ok(());
@@ -265,6 +266,7 @@ impl Lane {
     fn close(&mut self) -> Result<()> {
         let leftovers = self.outlet.take_leftovers()?;
         self.sink = Sink::new(&self.probe.context.space);
+        self.spilled.partitions = self.spool.take_pieces()?;
         if self.probe.is_separate {
             self.state = State::Restoring(self.probe.own_backlog(&self.spilled, leftovers)?);
             return Ok(());

@@ -10,10 +10,11 @@ use super::jobs::{Job, Restore, Scan, Sift};
 use super::table::{Contents, Facts};
 use super::{Context, Control, Lane, Table};
 use crate::batches::Size;
+use crate::memory::MIB;
 use crate::probe::{Delivery, Marks, Matching, Scratch};
 use crate::side::Both;
 use crate::spec::{Logic, Plan, Policy, Recipe};
-use crate::spill::{Destination, Piece, Pile, Router};
+use crate::spill::{Destination, Partitioned, Piece, Pile, Router};
 use crate::{Error, Phase, Result, Side};
 
 /// How many lanes will feed a probe, and by which of them a row may leave.
@@ -52,7 +53,7 @@ pub(super) struct Shared {
     pub is_separate: bool,
     /// One separate lane does all the work as a pooled one would, so no helper may take its rows.
     pub takes_help: bool,
-    lanes: usize,
+    pub lanes: usize,
     marks: Option<Arc<Marks>>,
     state: Mutex<State>,
 }
@@ -78,19 +79,14 @@ pub(super) struct View {
 #[derive(Default)]
 pub(super) struct SpilledRows {
     /// For each partition, and then for the rows of a table that was evicted after its seal.
-    pub partitions: Vec<Vec<Piece>>,
+    pub partitions: Partitioned,
     /// Right rows that may make a left row's mark unknown.
     pub witnesses: Vec<Piece>,
 }
 
 impl SpilledRows {
-    pub fn add(&mut self, partition: usize, pieces: impl IntoIterator<Item = Piece>) {
-        self.partitions.resize_with(self.partitions.len().max(partition + 1), Vec::new);
-        self.partitions[partition].extend(pieces);
-    }
-
     fn pile(&self, partition: usize) -> Pile {
-        self.partitions.get(partition).into_iter().flatten().cloned().collect()
+        self.partitions.of(partition).iter().cloned().collect()
     }
 }
 
@@ -184,9 +180,9 @@ impl Shared {
             let router = contents.spilled.as_ref().map_or_else(whole, |spilled| spilled.router.clone());
             let destination = |partition: usize| match &contents.spilled {
                 Some(spilled) if spilled.piles[partition].is_some() => {
-                    Destination::Partition(partition as u8)
+                    Destination::Partition(partition as u16)
                 }
-                _ if contents.evicted.is_some() => Destination::Partition(router.partitions() as u8),
+                _ if contents.evicted.is_some() => Destination::Partition(router.partitions() as u16),
                 _ => Destination::Here,
             };
             let destinations = (0..router.partitions()).map(destination).collect();
@@ -240,16 +236,52 @@ impl Shared {
         policy: Option<Policy>,
         of_evicted: Option<Policy>,
     ) -> Vec<Box<dyn Job>> {
-        let piles =
-            contents.spilled.iter().flat_map(|spilled| &spilled.piles).map(|pile| pile.as_ref().zip(policy));
-        let piles = piles
-            .enumerate()
-            .chain([(evicted_partition(contents), contents.evicted.as_ref().zip(of_evicted))]);
-        piles
-            .filter_map(|(at, pile)| {
-                pile.map(|(far, policy)| self.restore(contents, policy, far, spilled.pile(at)))
-            })
-            .collect()
+        let mut jobs = Vec::new();
+        if let (Some(built), Some(policy)) = (&contents.spilled, policy) {
+            for group in self.restored_together(&built.piles) {
+                let far = || group.iter().flat_map(|&at| &built.piles[at]);
+                let (far, near) = match group[..] {
+                    [only] => (far().next().cloned().unwrap_or_default(), spilled.pile(only)),
+                    _ => (
+                        Pile::in_file_order(far().flat_map(Pile::pieces)),
+                        Pile::in_file_order(group.iter().flat_map(|&at| spilled.partitions.of(at))),
+                    ),
+                };
+                jobs.push(self.restore(contents, policy, &far, near));
+            }
+        }
+        if let (Some(evicted), Some(policy)) = (&contents.evicted, of_evicted) {
+            jobs.push(self.restore(contents, policy, evicted, spilled.pile(evicted_partition(contents))));
+        }
+        jobs
+    }
+
+    /// The spilled partitions, with small neighbours together: their blocks are neighbours on disk too.
+    fn restored_together(&self, piles: &[Option<Pile>]) -> Vec<Vec<usize>> {
+        /// A larger table would gain little more, and miss the cache more.
+        const AMPLE_COST: usize = 48 * MIB;
+        let (context, request) = (&self.context, &self.table.0.request);
+        let costs = piles.iter().enumerate().filter_map(|(at, pile)| {
+            pile.as_ref().map(|pile| (at, pile.rows, request.cost(pile.rows, pile.weight)))
+        });
+        let all = costs.clone().map(|(.., cost)| cost).sum::<usize>();
+        // The rows of one partition are in order, which an ordered join's sort profits from.
+        let share = if self.plan.sorted.is_some() { 0 } else { all.min(context.space.budget.limit()) / 4 };
+        let most_cost = (share / context.threads.max(self.lanes)).min(AMPLE_COST);
+        let (mut groups, mut in_last) = (Vec::<Vec<usize>>::new(), (0, 0));
+        for (at, rows, cost) in costs {
+            in_last = (in_last.0 + rows, in_last.1 + cost);
+            match groups.last_mut() {
+                Some(last) if in_last.1 <= most_cost && in_last.0 <= context.space.most_table_rows() => {
+                    last.push(at)
+                }
+                _ => {
+                    groups.push(vec![at]);
+                    in_last = (rows, cost);
+                }
+            }
+        }
+        groups
     }
 
     /// The work on a lane's own spilled rows, where lanes are separate.
@@ -267,10 +299,7 @@ impl Shared {
     /// Ends a declared lane. The last one opens the shared backlog, and is told so.
     pub fn end_lane(&self, rows: SpilledRows) -> Result<bool> {
         let mut state = self.state.lock();
-        rows.partitions
-            .into_iter()
-            .enumerate()
-            .for_each(|(partition, pieces)| state.spilled.add(partition, pieces));
+        state.spilled.partitions.append(rows.partitions);
         state.spilled.witnesses.extend(rows.witnesses);
         state.ended += 1;
         if state.ended < self.lanes {

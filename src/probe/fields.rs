@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, make_array};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
-use bytemuck::Pod;
 
 use super::Delivery;
 use crate::Result;
 use crate::memory::Growing;
-use crate::raw::{FarText, Picked, fixed_array, read, text_array};
+use crate::raw::{FarText, Picked, fixed_array, read, text_array, widen};
 use crate::simd::{Level, STAGE, pack_flags, vectorized, with_const};
 use crate::table::{Field, Form, RowLayout};
 
@@ -81,7 +80,7 @@ impl FieldsBuilder {
                 builder.append(field, some, delivery, expected_rows)?;
             }
             for (byte, out) in &mut self.bit_bytes {
-                copy(delivery.level, some, layout.bits + byte, &mut out[first..], |byte: u8| byte);
+                widen(delivery.level, some, layout.bits + byte, (1, 1), &mut out[first..]);
             }
         }
         for (builder, field) in self.builders.iter_mut().zip(fields) {
@@ -125,19 +124,9 @@ impl FieldBuilder {
         let (len, recycler, level) = (rows.numbers().len(), &delivery.recycler, delivery.level);
         match field.form {
             Form::Flag { .. } => {}
-            Form::Fixed { offset, width, stored } if stored < width => {
+            Form::Fixed { offset, width, stored } | Form::Codes { offset, width: width @ stored, .. } => {
                 let out = self.values.extend(recycler, len * width, expected_rows * width)?;
-                match (stored, width) {
-                    (4, 8) => copy(level, rows, offset, out, |value: i32| i64::from(value)),
-                    (4, _) => copy(level, rows, offset, out, |value: i32| halves(value.into())),
-                    _ => copy(level, rows, offset, out, halves),
-                }
-            }
-            Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. } => {
-                let out = self.values.extend(recycler, len * width, expected_rows * width)?;
-                with_const!(WIDTH = width; 1 | 2 | 4 | 8 | 16 | 32 => {
-                    copy(level, rows, offset, out, |value: [u8; WIDTH]| value);
-                });
+                widen(level, rows, offset, (stored, width), out);
             }
             Form::Short { offset, words } => {
                 let start = self.text.len();
@@ -208,28 +197,6 @@ impl FieldBuilder {
             }
         }
     }
-}
-
-/// Copies the value at `offset` in each row, widening it.
-fn copy<Stored: Pod, Value: Pod>(
-    level: Level,
-    rows: Picked,
-    offset: usize,
-    out: &mut [u8],
-    widen: impl Fn(Stored) -> Value,
-) {
-    let out = bytemuck::cast_slice_mut::<_, Value>(out).iter_mut();
-    match rows.as_array::<Stored>() {
-        Some(values) => {
-            vectorized!(level, _ => out.zip(values).for_each(|(out, &value)| *out = widen(value)))
-        }
-        None => out.zip(rows.iter()).for_each(|(out, row)| *out = widen(read(row, offset))),
-    }
-}
-
-/// The halves of the `i128`, which vectorise where it would not.
-fn halves(value: i64) -> [i64; 2] {
-    [value, value >> 63]
 }
 
 /// Copies each value with its padding, and lets the next overwrite that. Returns the bytes used.

@@ -113,12 +113,11 @@ impl<'a> Picked<'a> {
         )
     }
 
-    /// The rows as an array, if they follow each other and each is a `T`.
+    /// The rows as an array, if they follow each other and have `LEN` bytes.
     #[inline(always)]
-    pub fn as_array<T: Pod>(&self) -> Option<&'a [T]> {
-        let first = *self.rows.first().filter(|_| self.is_dense && self.store.stride == size_of::<T>())?;
-        let bytes = &self.store.bytes[first as usize * size_of::<T>()..][..self.rows.len() * size_of::<T>()];
-        bytemuck::try_cast_slice(bytes).ok()
+    pub fn as_array<const LEN: usize>(&self) -> Option<&'a [[u8; LEN]]> {
+        let first = *self.rows.first().filter(|_| self.is_dense && self.store.stride == LEN)?;
+        Some(&self.store.bytes.as_chunks().0[first as usize..][..self.rows.len()])
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
 //! The bytes of a block.
 //!
-//! Each flat column is a byte that says whether validity bits follow, those bits, and the values: of one
-//! width, or for text their lengths and then their bytes. All other columns come after them, compacted,
-//! as one Arrow IPC stream. Only the process that wrote a block reads it, once its checksum has matched.
+//! A block is one or more *parts*, each some rows of one batch. A part starts with its row count. Then each flat
+//! column is a byte that says whether validity bits follow, a byte with the width that its values are stored in,
+//! those bits, and the values: for text their lengths and then their bytes. All other columns come after them,
+//! compacted, as one Arrow IPC stream. Only the process that wrote a block reads it, once its checksum has matched.
 
 use std::sync::Arc;
 
@@ -12,20 +13,36 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, SchemaRef};
 
+use super::Space;
 use crate::batches::{assemble, concat, rebuild, weight};
 use crate::memory::{Growing, Recycler};
-use crate::raw::{Fixed, Text, fixed_array, fixed_width, gather_bits, is_text, text_array};
+use crate::raw::{
+    Fixed, RowStore, Text, fixed_array, fixed_width, gather_bits, is_text, read, take_rows, text_array, widen,
+};
+use crate::simd::{Level, STAGE, vectorized};
 use crate::{Error, ErrorKind, Result, column};
 
 const LENGTH_BYTES: usize = size_of::<i32>();
+const PART_HEAD_BYTES: usize = size_of::<u32>();
+const COLUMN_HEAD_BYTES: usize = 2;
+
+/// The size of a part or of a block.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Part {
+    pub rows: usize,
+    /// About what the rows weigh in a batch.
+    pub weight: usize,
+    pub len: usize,
+}
 
 /// IPC's cost for each block and column would exceed that of the values of these types.
-fn is_flat(data_type: &DataType) -> bool {
+pub(super) fn is_flat(data_type: &DataType) -> bool {
     fixed_width(data_type).is_some() || is_text(data_type)
 }
 
 enum Values {
-    Fixed(Fixed),
+    /// With the bytes of each value that are stored.
+    Fixed(Fixed, usize),
     Text(Text),
 }
 
@@ -35,17 +52,31 @@ struct Flat<'a> {
 }
 
 impl<'a> Flat<'a> {
-    fn of(array: &'a ArrayRef) -> Option<Self> {
-        let values = Fixed::of(array).map(Values::Fixed).or_else(|| Text::of(array).map(Values::Text));
+    fn of(level: Level, array: &'a ArrayRef) -> Option<Self> {
+        let narrowed = |fixed: Fixed| {
+            let stored = vectorized!(level, _ => fixed.significant_bytes());
+            Values::Fixed(fixed, stored)
+        };
+        let values = Fixed::of(array).map(narrowed).or_else(|| Text::of(array).map(Values::Text));
         Some(Self { values: values.filter(|_| is_flat(array.data_type()))?, nulls: array.nulls() })
     }
 
     fn encoded_len(&self, rows: &[u32]) -> usize {
         let values = match &self.values {
-            Values::Fixed(fixed) => rows.len() * fixed.width,
+            Values::Fixed(_, stored) => rows.len() * stored,
             Values::Text(text) => rows.iter().map(|&row| LENGTH_BYTES + self.text(text, row).1).sum(),
         };
-        1 + self.nulls.map_or(0, |_| rows.len().div_ceil(8)) + values
+        COLUMN_HEAD_BYTES + self.nulls.map_or(0, |_| rows.len().div_ceil(8)) + values
+    }
+
+    /// How much more each value takes in a batch than in a block.
+    fn saved_bytes(&self) -> usize {
+        match &self.values {
+            Values::Fixed(fixed, stored) => fixed.width - stored,
+            Values::Text(Text::Large(..)) => size_of::<i64>() - LENGTH_BYTES,
+            Values::Text(Text::Views(_)) => size_of::<u128>() - LENGTH_BYTES,
+            Values::Text(_) => 0,
+        }
     }
 
     /// Whatever lies under a NULL is left out: it need not be text.
@@ -62,11 +93,14 @@ impl<'a> Flat<'a> {
     fn encode(&self, rows: &[u32], out: &mut [u8]) {
         let bits = self.nulls.map(|nulls| gather_bits(nulls.inner(), rows));
         let bits = bits.as_ref().map_or(&[][..], |bits| &bits.values()[..rows.len().div_ceil(8)]);
-        let (head, out) = out.split_at_mut(1 + bits.len());
+        let (head, out) = out.split_at_mut(COLUMN_HEAD_BYTES + bits.len());
         head[0] = self.nulls.is_some().into();
-        head[1..].copy_from_slice(bits);
+        head[COLUMN_HEAD_BYTES..].copy_from_slice(bits);
         match &self.values {
-            Values::Fixed(fixed) => fixed.gather(rows, out),
+            Values::Fixed(fixed, stored) => {
+                head[1] = *stored as u8;
+                fixed.gather_narrow(*stored, rows, out);
+            }
             Values::Text(text) => {
                 let ((lengths, out), mut used) = (out.split_at_mut(LENGTH_BYTES * rows.len()), 0);
                 for (length, &row) in lengths.as_chunks_mut().0.iter_mut().zip(rows) {
@@ -84,13 +118,14 @@ impl<'a> Flat<'a> {
     }
 }
 
-/// One block for each list of rows, end to end, and where each ends.
+/// Appends one part for each list of rows.
 pub(super) fn encode(
     batch: &RecordBatch,
     lists: &[&[u32]],
-    recycler: &Arc<Recycler>,
-) -> Result<(Growing, Vec<usize>)> {
-    let flat: Vec<Flat> = batch.columns().iter().filter_map(Flat::of).collect();
+    bytes: &mut Growing,
+    space: &Space,
+) -> Result<Vec<Part>> {
+    let flat: Vec<Flat> = batch.columns().iter().filter_map(|array| Flat::of(space.level, array)).collect();
     let others = (0..batch.num_columns()).filter(|&index| !is_flat(batch.column(index).data_type()));
     let others = batch.project(&others.collect::<Vec<_>>())?;
     // A column at a time, here and below, so that it stays in cache while every block takes rows from it.
@@ -102,20 +137,27 @@ pub(super) fn encode(
             "a text or binary value of 1 GiB or more cannot be spilled",
         ));
     }
-    let (mut bytes, mut ends, mut cursors) = (Growing::default(), Vec::new(), Vec::new());
-    let expected = lens.iter().flatten().sum::<usize>() + lists.len() + weight(&others);
-    for (block, rows) in lists.iter().enumerate() {
-        cursors.push(bytes.len());
-        // No block is empty, since nothing can be mapped then.
-        bytes.extend(recycler, lens.iter().map(|lens| lens[block]).sum::<usize>() + 1, expected)?;
+    let (mut parts, mut cursors, recycler) = (Vec::new(), Vec::new(), &space.recycler);
+    let expected = lens.iter().flatten().sum::<usize>() + PART_HEAD_BYTES * lists.len() + weight(&others);
+    let saved_bytes: usize = flat.iter().map(Flat::saved_bytes).sum();
+    for (part, rows) in lists.iter().enumerate() {
+        let (start, flat_len) = (bytes.len(), lens.iter().map(|lens| lens[part]).sum::<usize>());
+        cursors.push(start + PART_HEAD_BYTES);
+        let out = bytes.extend(recycler, PART_HEAD_BYTES + flat_len, expected)?;
+        out[..PART_HEAD_BYTES].copy_from_slice(&(rows.len() as u32).to_ne_bytes());
         if others.num_columns() > 0 {
-            write_stream(&others, rows, &mut Appender(&mut bytes, recycler))?;
+            let some = copy_rows(&others, rows, recycler)?;
+            let mut writer = StreamWriter::try_new(Appender(bytes, recycler), some.schema_ref())?;
+            writer.write(&some)?;
         }
-        ends.push(bytes.len());
+        let len = bytes.len() - start;
+        parts.push(Part { rows: rows.len(), weight: len + saved_bytes * rows.len(), len });
     }
     for (flat, lens) in flat.iter().zip(&lens) {
-        if let Values::Fixed(fixed) = &flat.values {
-            // The blocks' reads are too scattered for the hardware to prefetch.
+        if let Values::Fixed(fixed, _) = &flat.values
+            && 4 * parts.iter().map(|part| part.rows).sum::<usize>() > batch.num_rows()
+        {
+            // The parts' reads are too scattered for the hardware to prefetch.
             crate::simd::prefetch_all(&fixed.bytes);
         }
         for ((rows, cursor), &len) in lists.iter().zip(&mut cursors).zip(lens) {
@@ -123,7 +165,7 @@ pub(super) fn encode(
             *cursor += len;
         }
     }
-    Ok((bytes, ends))
+    Ok(parts)
 }
 
 struct Appender<'a>(&'a mut Growing, &'a Arc<Recycler>);
@@ -139,18 +181,14 @@ impl std::io::Write for Appender<'_> {
     }
 }
 
-/// Some rows of a column, sharing no memory with it.
-pub(super) fn copy_rows(array: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
-    let taken = column::take(array, rows)?;
-    let is_copied =
-        is_flat(array.data_type()) && !matches!(array.data_type(), DataType::Utf8View | DataType::BinaryView);
-    Ok(if is_copied { taken } else { column::compact(&taken) })
-}
-
-fn write_stream(batch: &RecordBatch, rows: &[u32], out: &mut Appender) -> Result<()> {
+/// Some rows of a batch, sharing no memory with it.
+pub(super) fn copy_rows(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycler>) -> Result<RecordBatch> {
     let rows = UInt32Array::from(rows.to_vec());
-    let batch = rebuild(batch, rows.len(), |index| copy_rows(batch.column(index), &rows))?;
-    Ok(StreamWriter::try_new(out, batch.schema_ref())?.write(&batch)?)
+    rebuild(batch, rows.len(), |index| {
+        let taken = take_rows(batch.column(index), &rows, recycler)?;
+        let is_view = matches!(taken.data_type(), DataType::Utf8View | DataType::BinaryView);
+        Ok(if is_flat(taken.data_type()) && !is_view { taken } else { column::compact(&taken) })
+    })
 }
 
 /// One flat column of several blocks.
@@ -181,7 +219,7 @@ impl FlatBuilder<'_> {
 /// Joins blocks into batches that share no memory with them.
 pub(super) struct Decoder<'a> {
     schema: &'a SchemaRef,
-    recycler: &'a Arc<Recycler>,
+    space: &'a Space,
     all_rows: usize,
     rows: usize,
     flat: Vec<FlatBuilder<'a>>,
@@ -189,7 +227,7 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(schema: &'a SchemaRef, all_rows: usize, recycler: &'a Arc<Recycler>) -> Self {
+    pub fn new(schema: &'a SchemaRef, all_rows: usize, space: &'a Space) -> Self {
         let types =
             schema.fields().iter().map(|field| field.data_type()).filter(|data_type| is_flat(data_type));
         let builder = |data_type| FlatBuilder {
@@ -198,20 +236,36 @@ impl<'a> Decoder<'a> {
             text: Growing::default(),
             valid: BooleanBufferBuilder::new(0),
         };
-        Self { schema, recycler, all_rows, rows: 0, flat: types.map(builder).collect(), others: Vec::new() }
+        Self { schema, space, all_rows, rows: 0, flat: types.map(builder).collect(), others: Vec::new() }
     }
 
-    pub fn add(&mut self, mut block: &[u8], rows: usize) -> Result<()> {
+    pub fn add(&mut self, mut block: &[u8]) -> Result<()> {
+        while !block.is_empty() {
+            self.add_part(&mut block)?;
+        }
+        Ok(())
+    }
+
+    fn add_part(&mut self, block: &mut &[u8]) -> Result<()> {
         let cut_short = || Error::new(ErrorKind::Internal, "a spill block is cut short");
         let mut next = |len| block.split_off(..len).ok_or_else(cut_short);
-        let (recycler, all_rows) = (self.recycler, self.all_rows);
+        let (recycler, all_rows) = (&self.space.recycler, self.all_rows);
+        let rows = read::<u32>(next(PART_HEAD_BYTES)?, 0) as usize;
         for FlatBuilder { data_type, values, text, valid } in &mut self.flat {
-            if next(1)? != [0] {
+            let [has_nulls, stored]: [u8; COLUMN_HEAD_BYTES] = read(next(COLUMN_HEAD_BYTES)?, 0);
+            if has_nulls != 0 {
                 valid.append_n(self.rows - valid.len(), true);
                 valid.append_packed_range(0..rows, next(rows.div_ceil(8))?);
             }
             if let Some(width) = fixed_width(data_type) {
-                values.extend(recycler, rows * width, all_rows * width)?.copy_from_slice(next(rows * width)?);
+                let (stride, out) =
+                    (usize::from(stored), values.extend(recycler, rows * width, all_rows * width)?);
+                for (bytes, out) in
+                    next(rows * stride)?.chunks(STAGE * stride).zip(out.chunks_mut(STAGE * width))
+                {
+                    let stage = RowStore { bytes, stride }.pick_range(0..bytes.len() / stride);
+                    widen(self.space.level, stage, 0, (stride, width), out);
+                }
                 continue;
             }
             if self.rows == 0 {
@@ -225,10 +279,13 @@ impl<'a> Decoder<'a> {
                 *out = end.to_ne_bytes();
             }
             let len = end as usize - text.len();
-            let expected = if rows == all_rows { len } else { (len * all_rows / rows * 9 / 8).min(64 * len) };
+            let expected = if rows == all_rows {
+                len
+            } else {
+                (len * all_rows / rows * 9 / 8).min(self.space.morsel.bytes)
+            };
             text.extend(recycler, len, expected)?.copy_from_slice(next(len)?);
         }
-        next(1)?;
         self.rows += rows;
         if self.flat.len() < self.schema.fields().len() {
             // SAFETY: these are the very bytes that `encode` made from valid arrays.

@@ -1,19 +1,25 @@
 //! Takes in the build side. It keeps batches as they are while they fit, so that a join that fits pays
-//! nothing. At the first refusal it splits them into partitions, and from then on evicts one at a time.
+//! nothing. When they do not, it evicts some partitions, and *sweeps* their rows out of what it holds.
 
 use std::sync::Arc;
 
-use arrow_array::UInt32Array;
 use parking_lot::Mutex;
 
 use super::codec::copy_rows;
 use super::pile::does_not_fit;
-use super::{Destination, Piece, Pile, Router, Sink, Space};
+use super::{Destination, Partitioned, Pile, Router, Space, Spool, victims};
 use crate::Result;
-use crate::batches::{Coalescer, Morsel, Size, overhead, rebuild, weight};
+use crate::batches::{Morsel, overhead, weight};
 use crate::memory::{Charge, Reservation};
 use crate::spec::Stored;
-use crate::table::{MOST_ROWS, Request};
+use crate::table::Request;
+
+/// A table's own memory is not needed until the seal. So rows are taken on until only this share of their
+/// table would fit, and a join just over its limit is swept once, when it is known by how much.
+const LEAST_FITTING_SHARE: f64 = 2.0 / 3.0;
+/// The share of the room that a sweep leaves filled while more rows may come, and when none will.
+const FILL_WHILE_OPEN: f64 = 0.75;
+const FILL_WHEN_CLOSED: f64 = 0.98;
 
 pub(crate) struct Intake {
     space: Arc<Space>,
@@ -23,34 +29,38 @@ pub(crate) struct Intake {
     numbering: Option<Arc<Stored>>,
     router: Router,
     state: Mutex<State>,
-    idle_sinks: Mutex<Vec<Sink>>,
+    idle_spools: Mutex<Vec<Spool>>,
 }
 
 struct Held {
     morsel: Morsel,
-    cost: usize,
+    size: Amount,
     _charge: Charge,
 }
 
-#[derive(Default)]
-struct Partition {
-    held: Vec<Held>,
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    rows: usize,
+    /// The memory that the rows take now, and what they will take in a table.
+    weight: usize,
     cost: usize,
-    is_evicted: bool,
-    written: Vec<Piece>,
 }
 
 struct State {
-    /// Not split yet.
-    whole: Vec<Held>,
-    /// Empty until the first refusal.
-    partitions: Vec<Partition>,
-    /// Of all that is held.
-    rows: usize,
-    cost: usize,
+    /// It has no row of an evicted partition.
+    swept: Vec<Held>,
+    unswept: Vec<Held>,
+    /// How many were taken from `unswept` and are not back.
+    sweeping: usize,
+    /// Where each partition's rows go. `None` until the first eviction.
+    destinations: Option<Arc<[Destination]>>,
+    written: Partitioned,
+    /// All that is in memory.
+    held: Amount,
     most_cost: usize,
     cost_of_all: usize,
     reservation: Reservation,
+    is_closed: bool,
 }
 
 /// The partitions of a build side that did not all fit.
@@ -61,7 +71,7 @@ pub(crate) struct Spilled {
 }
 
 pub(crate) struct Admitted {
-    /// In input order within each partition.
+    /// In input order.
     pub morsels: Vec<Morsel>,
     pub reservation: Reservation,
     pub spilled: Option<Spilled>,
@@ -70,62 +80,68 @@ pub(crate) struct Admitted {
 }
 
 impl Intake {
-    /// What stays in memory costs at most `most_cost`.
+    /// It splits the rows at most `most_partitions` ways.
     pub fn new(
         space: Arc<Space>,
         request: Request,
         numbering: Option<Arc<Stored>>,
-        most_cost: usize,
+        most_partitions: usize,
     ) -> Self {
-        let reservation = space.budget.reservation();
         let state = State {
-            whole: Vec::new(),
-            partitions: Vec::new(),
-            rows: 0,
-            cost: 0,
-            most_cost,
+            swept: Vec::new(),
+            unswept: Vec::new(),
+            sweeping: 0,
+            destinations: None,
+            written: Partitioned::default(),
+            held: Amount::default(),
+            most_cost: usize::MAX,
             cost_of_all: 0,
-            reservation,
+            reservation: space.budget.reservation(),
+            is_closed: false,
         };
-        let router = Router::new(&space, request.types.clone(), usize::MAX, request.seed, 0);
-        Self { space, request, numbering, router, state: state.into(), idle_sinks: Mutex::default() }
+        let router = Router::new(&space, request.types.clone(), most_partitions, request.seed, 0);
+        Self { space, request, numbering, router, state: state.into(), idle_spools: Mutex::default() }
     }
 
     pub fn is_splitting(&self) -> bool {
-        !self.state.lock().partitions.is_empty()
+        self.state.lock().destinations.is_some()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// Whether [`sweep_next`](Self::sweep_next) has work.
+    pub fn is_behind(&self) -> bool {
+        !self.state.lock().unswept.is_empty()
+    }
+
+    /// Whether it is closed, and what it holds fits.
+    pub fn is_complete(&self) -> bool {
+        let state = self.state.lock();
+        state.is_closed && state.is_swept()
     }
 
     fn hold(&self, morsel: Morsel) -> Held {
-        let (weight, overhead) = (weight(&morsel.batch), overhead(&morsel.batch));
-        Held {
-            cost: self.request.cost(morsel.rows(), weight) + overhead,
-            _charge: self.space.budget.charge(weight + overhead),
-            morsel,
-        }
+        let (rows, bytes, overhead) = (morsel.rows(), weight(&morsel.batch), overhead(&morsel.batch));
+        let size = Amount { rows, weight: bytes + overhead, cost: self.request.cost(rows, bytes) + overhead };
+        Held { morsel, size, _charge: self.space.budget.charge(size.weight) }
     }
 
-    /// `go_on` is asked between steps of the long work that the first refusal brings.
+    /// `go_on` is asked between the steps of a sweep.
     pub fn add(&self, morsel: Morsel, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        let held = self.hold(morsel);
-        let mut state = self.state.lock();
-        state.cost_of_all += held.cost;
-        if state.partitions.is_empty() {
-            if !state.fits(held.cost, held.morsel.rows(), &self.space) {
-                if !self.space.store.is_allowed {
-                    let others =
-                        self.space.budget.limit() - self.space.budget.room() - state.reservation.bytes();
-                    return Err(does_not_fit(&self.space, others + state.cost_of_all));
-                }
-                // The splitting is left to later calls, which several threads can share.
-                state.partitions.resize_with(self.router.partitions(), Partition::default);
-            }
-            state.count_in(&held);
-            state.whole.push(held);
-            return Ok(());
+        self.sweep_all(go_on)?;
+        let (held, mut state) = (self.hold(morsel), self.state.lock());
+        state.cost_of_all += held.size.cost;
+        if let Some(destinations) = state.destinations.clone() {
+            drop(state);
+            let rest = self.sweep(&held.morsel, &destinations)?;
+            state = self.state.lock();
+            state.take_back(rest, &destinations);
+        } else {
+            state.keep(held, true);
         }
-        drop(state);
-        self.split_whole(go_on)?;
-        self.split(&held.morsel)
+        self.evict_as_needed(&mut state)
     }
 
     /// Evicts until about `bytes` are free, and keeps them free. Returns how many are.
@@ -136,154 +152,144 @@ impl Intake {
             return Ok(0);
         }
         state.most_cost = state.most_cost.min(before.saturating_sub(bytes));
+        self.evict_as_needed(&mut state)?;
         drop(state);
-        self.split_whole(go_on)?;
-        self.evict_as_needed(go_on)?;
+        self.sweep_all(go_on)?;
+        self.flush_spools()?;
         Ok(before.saturating_sub(self.state.lock().reservation.bytes()))
     }
 
-    fn split_whole(&self, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.state.lock().partitions.resize_with(self.router.partitions(), Partition::default);
-        while go_on().and_then(|()| self.split_next())? {}
+    /// Says that no more rows will come. If any must spill, the rest is cut down to `most_cost_if_spilled`.
+    pub fn close(&self, most_cost_if_spilled: usize) -> Result<()> {
+        self.flush_spools()?;
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        if state.destinations.is_some() || state.fitting_share(&self.space) < 1.0 {
+            state.most_cost = state.most_cost.min(most_cost_if_spilled);
+        }
+        self.evict_as_needed(&mut state)
+    }
+
+    /// Picks partitions to evict. The sweep is left to later calls, which several threads can share.
+    fn evict_as_needed(&self, state: &mut State) -> Result<()> {
+        let space = &*self.space;
+        let share = if state.is_swept() { state.fitting_share(space) } else { 1.0 };
+        if share >= 1.0 {
+            return Ok(());
+        }
+        if !space.store.is_allowed {
+            let others = space.budget.limit() - space.budget.room() - state.reservation.bytes();
+            return Err(does_not_fit(space, others + state.cost_of_all));
+        }
+        let can_wait = state.held.weight <= state.reservation.bytes() && state.held.cost <= state.most_cost;
+        if !state.is_closed && can_wait && share >= LEAST_FITTING_SHARE {
+            return Ok(());
+        }
+        let staying = share * if state.is_closed { FILL_WHEN_CLOSED } else { FILL_WHILE_OPEN };
+        let batches: Vec<_> = state.swept.iter().map(|held| &held.morsel.batch).collect();
+        let rows = victims::sample(space, &self.router, &self.request, &batches)?;
+        let all_here = || vec![Destination::Here; self.router.partitions()];
+        let mut destinations = state.destinations.as_deref().map_or_else(all_here, Vec::from);
+        victims::evict(&mut destinations, &rows, staying);
+        state.destinations = Some(destinations.into());
+        state.unswept = std::mem::take(&mut state.swept);
         Ok(())
     }
 
-    /// Whether batches from before the first refusal are still to be split.
-    pub fn is_behind(&self) -> bool {
-        self.state.lock().is_behind()
+    fn sweep_all(&self, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+        while go_on().and_then(|()| self.sweep_next())? {}
+        Ok(())
     }
 
-    /// Splits one such batch, and says whether there was one.
-    pub fn split_next(&self) -> Result<bool> {
+    /// Sweeps one batch that it held before the last eviction, and says whether there was one.
+    pub fn sweep_next(&self) -> Result<bool> {
         let mut state = self.state.lock();
-        let is_behind = state.is_behind();
-        let Some(held) = state.whole.pop_if(|_| is_behind) else { return Ok(false) };
-        state.count_out(&held);
+        let (Some(Held { morsel, size, _charge }), Some(destinations)) =
+            (state.unswept.pop(), state.destinations.clone())
+        else {
+            return Ok(false);
+        };
+        state.sweeping += 1;
         drop(state);
-        self.split(&held.morsel).map(|()| true)
+        let rest = self.sweep(&morsel, &destinations)?;
+        drop((morsel, _charge));
+        let mut state = self.state.lock();
+        let Amount { rows, weight, cost } = state.held;
+        state.held = Amount { rows: rows - size.rows, weight: weight - size.weight, cost: cost - size.cost };
+        state.sweeping -= 1;
+        state.take_back(rest, &destinations);
+        if state.is_swept() {
+            let needed = state.held.cost.min(state.most_cost.max(state.held.weight));
+            state.reservation.shrink_to(needed);
+        }
+        self.evict_as_needed(&mut state).map(|()| true)
     }
 
-    fn split(&self, morsel: &Morsel) -> Result<()> {
+    /// Writes out the rows of evicted partitions, and returns a copy of the others.
+    fn sweep(&self, morsel: &Morsel, destinations: &[Destination]) -> Result<Option<Held>> {
         let Morsel { batch, first_row } =
             self.numbering.as_ref().map_or(Ok(morsel.clone()), |stored| stored.number(morsel.clone()))?;
         let keys = (self.request.side, &self.request.keys[..]);
-        let routed =
-            self.router.route(&self.space, &batch, keys, &self.router.identity(), Destination::Anywhere)?;
-        let state = self.state.lock();
-        let (evicted, resident): (Vec<_>, Vec<_>) =
-            routed.filled().partition(|&at| state.partitions[at].is_evicted);
-        drop(state);
-        let written = self.with_sink(|sink| routed.write(&batch, evicted.into_iter(), sink))?;
-        let copies = resident.into_iter().map(|partition| {
-            let rows = UInt32Array::from(routed.of(partition).to_vec());
-            let batch = rebuild(&batch, rows.len(), |index| copy_rows(batch.column(index), &rows))?;
-            Ok((partition, self.hold(Morsel { batch, first_row })))
-        });
-        let copies = copies.collect::<Result<Vec<_>>>()?;
-        let mut state = self.state.lock();
-        written.into_iter().for_each(|(partition, piece)| state.partitions[partition].written.push(piece));
-        for (partition, held) in copies {
-            state.count_in(&held);
-            state.partitions[partition].cost += held.cost;
-            state.partitions[partition].held.push(held);
-        }
-        drop(state);
-        self.evict_as_needed(&|| Ok(()))
+        let routed = self.router.route(&self.space, &batch, keys, destinations, Destination::Anywhere)?;
+        let mut spool = self.idle_spools.lock().pop().unwrap_or_else(|| Spool::new(&self.space, 1));
+        spool.add(&batch, &routed)?;
+        self.idle_spools.lock().push(spool);
+        let rest =
+            (!routed.here().is_empty()).then(|| copy_rows(&batch, routed.here(), &self.space.recycler));
+        Ok(rest.transpose()?.map(|batch| self.hold(Morsel { batch, first_row })))
     }
 
-    fn evict_as_needed(&self, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        loop {
-            let Some((partition, held)) = self.state.lock().next_victim(&self.space) else { return Ok(()) };
-            let (mut coalescer, mut morsels, mut next_row) = (Coalescer::default(), Vec::new(), 0);
-            let enough = Size { rows: self.space.morsel.rows, bytes: self.space.morsel.bytes / 4 };
-            let (mut held, mut pieces) = (held.into_iter().peekable(), Vec::new());
-            while let Some(Held { morsel: Morsel { batch, .. }, .. }) = held.next() {
-                go_on()?;
-                let first_row = std::mem::replace(&mut next_row, 0);
-                next_row = first_row + batch.num_rows() as u64;
-                coalescer.feed(Morsel { batch, first_row }, enough, &mut morsels)?;
-                if held.peek().is_none() {
-                    coalescer.flush(&mut morsels)?;
-                }
-                for morsel in morsels.drain(..) {
-                    pieces.push(self.with_sink(|sink| sink.write(&morsel.batch))?);
-                }
-            }
-            self.state.lock().partitions[partition].written.extend(pieces);
+    fn flush_spools(&self) -> Result<()> {
+        for mut spool in std::mem::take(&mut *self.idle_spools.lock()) {
+            let pieces = spool.take_pieces()?;
+            self.state.lock().written.append(pieces);
         }
+        Ok(())
     }
 
-    fn with_sink<T>(&self, write: impl FnOnce(&mut Sink) -> T) -> T {
-        let mut sink = self.idle_sinks.lock().pop().unwrap_or_else(|| Sink::new(&self.space));
-        let outcome = write(&mut sink);
-        self.idle_sinks.lock().push(sink);
-        outcome
-    }
-
-    /// If anything has spilled, what stays in memory is first cut down to `most_cost_if_spilled`.
-    pub fn finish(self, most_cost_if_spilled: usize, go_on: &dyn Fn() -> Result<()>) -> Result<Admitted> {
-        if self.is_splitting() {
-            self.split_whole(go_on)?;
-            let mut state = self.state.lock();
-            state.most_cost = state.most_cost.min(most_cost_if_spilled);
-            drop(state);
-            self.evict_as_needed(go_on)?;
-        }
-        let State { whole: mut held, partitions, mut reservation, cost, cost_of_all, .. } =
+    /// For an intake that [`is_complete`](Self::is_complete).
+    pub fn finish(self) -> Result<Admitted> {
+        self.flush_spools()?;
+        let State { swept, destinations, mut written, mut reservation, held, cost_of_all, .. } =
             self.state.into_inner();
-        reservation.shrink_to(cost);
-        let piles = partitions.into_iter().map(|partition| {
-            held.extend(partition.held);
-            partition.is_evicted.then(|| partition.written.into_iter().collect())
+        reservation.shrink_to(held.cost);
+        let spilled = destinations.map(|destinations| {
+            let pile = |at: usize| (destinations[at] != Destination::Here).then(|| written.take(at));
+            Spilled { router: self.router, piles: (0..destinations.len()).map(pile).collect() }
         });
-        let piles: Vec<_> = piles.collect();
-        let mut morsels: Vec<Morsel> = held.into_iter().map(|held| held.morsel).collect();
+        let mut morsels: Vec<Morsel> = swept.into_iter().map(|held| held.morsel).collect();
         morsels.sort_by_key(|morsel| morsel.first_row);
-        let spilled = (!piles.is_empty()).then_some(Spilled { router: self.router, piles });
         Ok(Admitted { morsels, reservation, spilled, cost_of_all })
     }
 }
 
 impl State {
-    fn is_behind(&self) -> bool {
-        !self.partitions.is_empty() && !self.whole.is_empty()
+    fn is_swept(&self) -> bool {
+        self.unswept.is_empty() && self.sweeping == 0
     }
 
-    fn count_in(&mut self, held: &Held) {
-        (self.rows, self.cost) = (self.rows + held.morsel.rows(), self.cost + held.cost);
+    fn keep(&mut self, held: Held, is_swept: bool) {
+        let Amount { rows, weight, cost } = held.size;
+        self.held = Amount {
+            rows: self.held.rows + rows,
+            weight: self.held.weight + weight,
+            cost: self.held.cost + cost,
+        };
+        if is_swept { &mut self.swept } else { &mut self.unswept }.push(held);
     }
 
-    fn count_out(&mut self, held: &Held) {
-        (self.rows, self.cost) = (self.rows - held.morsel.rows(), self.cost - held.cost);
+    /// Keeps what a sweep under `destinations` left. More may have been evicted meanwhile.
+    fn take_back(&mut self, rest: Option<Held>, destinations: &Arc<[Destination]>) {
+        let is_current = self.destinations.as_ref().is_some_and(|current| Arc::ptr_eq(current, destinations));
+        rest.into_iter().for_each(|rest| self.keep(rest, is_current));
     }
 
-    /// Whether what is held, and this much more, can stay in memory. If so, it is reserved.
-    fn fits(&mut self, cost: usize, rows: usize, space: &Space) -> bool {
-        let (cost, rows) = (self.cost + cost, self.rows + rows);
-        let lacking = cost.saturating_sub(self.reservation.bytes());
-        rows <= space.table_rows.unwrap_or(MOST_ROWS)
-            && cost <= self.most_cost
-            && self.reservation.try_grow(lacking)
-    }
-
-    /// Rows to write out: those that reached a partition as it was evicted, or else the largest one's.
-    fn next_victim(&mut self, space: &Space) -> Option<(usize, Vec<Held>)> {
-        let late =
-            self.partitions.iter().position(|partition| partition.is_evicted && !partition.held.is_empty());
-        // Until all batches are split, partitions are small, and evicting them would free little.
-        // But splitting many columns many ways takes more memory than it frees, and then eviction cannot wait.
-        let has_swollen = self.cost > self.reservation.bytes() / 16 * 17 + space.morsel.bytes;
-        let victim = late.or_else(|| {
-            let must_evict = (self.whole.is_empty() || has_swollen) && !self.fits(0, 0, space);
-            (0..self.partitions.len()).max_by_key(|&at| self.partitions[at].cost).filter(|_| must_evict)
-        })?;
-        let partition = &mut self.partitions[victim];
-        (partition.is_evicted, partition.cost) = (true, 0);
-        let held = std::mem::take(&mut partition.held);
-        held.iter().for_each(|held| self.count_out(held));
-        if self.whole.is_empty() {
-            self.reservation.shrink_to(self.cost);
-        }
-        Some((victim, held))
+    /// How much of what is held can stay in memory: 1 or more if all can, and it is then reserved.
+    fn fitting_share(&mut self, space: &Space) -> f64 {
+        let Amount { rows, cost, .. } = self.held;
+        let _ = self.reservation.try_grow(cost.min(self.most_cost).saturating_sub(self.reservation.bytes()));
+        let share = |room: usize, need: usize| if room >= need { 1.0 } else { room as f64 / need as f64 };
+        let by_rows = share(space.most_table_rows(), rows);
+        share(self.reservation.bytes().min(self.most_cost), cost).min(by_rows)
     }
 }

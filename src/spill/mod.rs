@@ -5,14 +5,17 @@ mod intake;
 mod pile;
 mod router;
 mod sorter;
+mod spool;
 mod store;
+mod victims;
 
 use std::sync::Arc;
 
 pub(crate) use intake::{Admitted, Intake, Spilled};
-pub(crate) use pile::{Loader, Piece, Pile, Sink};
-pub(crate) use router::{Destination, Router};
+pub(crate) use pile::{Loader, Partitioned, Piece, Pile, Sink};
+pub(crate) use router::{Destination, Router, most_partitions};
 pub(crate) use sorter::{Merge, RunWriter};
+pub(crate) use spool::Spool;
 pub(crate) use store::{DiskUse, Store};
 
 use crate::batches::Size;
@@ -31,4 +34,11 @@ pub(crate) struct Space {
     pub table_rows: Option<usize>,
     /// For tests: all rows go to one partition.
     pub constant_hash: bool,
+}
+
+impl Space {
+    /// A table of more rows does not fit, whatever the memory.
+    pub fn most_table_rows(&self) -> usize {
+        self.table_rows.unwrap_or(crate::table::MOST_ROWS)
+    }
 }

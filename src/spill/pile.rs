@@ -7,10 +7,10 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::Space;
-use super::codec::{self, Decoder};
-use super::store::{Extent, SpillFile};
+use super::codec::{self, Decoder, Part};
+use super::store::{Extent, SpillFile, span};
 use crate::batches::{Size, concat, weight};
-use crate::memory::{Charge, Reservation, show_size};
+use crate::memory::{Charge, Growing, Reservation, show_size};
 use crate::table::Kept;
 use crate::{Error, ErrorKind, Result};
 
@@ -29,7 +29,12 @@ enum Place {
         Box<RecordBatch>,
         #[expect(dead_code, reason = "it pays for the batch")] Arc<(Charge, Reservation)>,
     ),
-    Disk(Arc<(Arc<SpillFile>, SchemaRef)>, Extent),
+    Disk(Arc<Target>, Extent),
+}
+
+struct Target {
+    file: Arc<SpillFile>,
+    schema: SchemaRef,
 }
 
 impl From<&Kept> for Piece {
@@ -45,7 +50,7 @@ impl From<&Kept> for Piece {
 /// Writes pieces, all to one file.
 pub(crate) struct Sink {
     space: Arc<Space>,
-    target: Option<Arc<(Arc<SpillFile>, SchemaRef)>>,
+    target: Option<Arc<Target>>,
 }
 
 impl Sink {
@@ -75,31 +80,39 @@ impl Sink {
     }
 
     /// A piece for each list of rows, in one write.
-    pub fn write_each(&mut self, batch: &RecordBatch, lists: &[&[u32]]) -> Result<Vec<Piece>> {
-        let Space { store, recycler, budget, .. } = &*self.space;
+    pub(super) fn write_each(&mut self, batch: &RecordBatch, lists: &[&[u32]]) -> Result<Vec<Piece>> {
+        let (space, mut bytes) = (&*self.space, Growing::default());
         if lists.is_empty() {
             return Ok(Vec::new());
         }
-        if !store.is_allowed {
-            return Err(does_not_fit(&self.space, budget.limit() - budget.room() + weight(batch)));
+        if !space.store.is_allowed {
+            return Err(does_not_fit(space, space.budget.limit() - space.budget.room() + weight(batch)));
         }
+        let blocks = codec::encode(batch, lists, &mut bytes, space)?;
+        self.write_blocks(batch.schema_ref(), bytes.bytes(), &blocks)
+    }
+
+    /// A piece for each of `blocks`, which lie end to end in `bytes`.
+    pub(super) fn write_blocks(
+        &mut self,
+        schema: &SchemaRef,
+        bytes: &[u8],
+        blocks: &[Part],
+    ) -> Result<Vec<Piece>> {
+        let store = &self.space.store;
         let target = match self.target.take() {
-            Some(target) if target.1 == *batch.schema_ref() => target,
-            Some(target) => Arc::new((target.0.clone(), batch.schema())),
-            None => Arc::new((store.file()?, batch.schema())),
+            Some(target) if target.schema == *schema => target,
+            Some(target) => Arc::new(Target { file: target.file.clone(), schema: schema.clone() }),
+            None => Arc::new(Target { file: store.file()?, schema: schema.clone() }),
         };
         let target = self.target.insert(target);
-        let (bytes, ends) = codec::encode(batch, lists, recycler)?;
-        let extents = store.write(&target.0, bytes.bytes(), &ends)?;
-        let weights = ends.iter().scan(0, |start, &end| Some(end - std::mem::replace(start, end)));
-        let pieces = lists.iter().zip(extents).zip(weights);
-        Ok(pieces
-            .map(|((rows, extent), weight)| Piece {
-                rows: rows.len(),
-                weight,
-                place: Place::Disk(target.clone(), extent),
-            })
-            .collect())
+        let extents = store.write(&target.file, bytes, blocks.iter().map(|block| block.len))?;
+        let piece = |(&Part { rows, weight, .. }, extent)| Piece {
+            rows,
+            weight,
+            place: Place::Disk(target.clone(), extent),
+        };
+        Ok(blocks.iter().zip(extents).map(piece).collect())
     }
 }
 
@@ -114,6 +127,37 @@ pub(super) fn does_not_fit(space: &Space, needed: usize) -> Error {
         "the join needs at least {needed}, which does not fit in {limit}, and spilling is turned off"
     );
     Error::new(ErrorKind::Memory, message)
+}
+
+/// For each partition, its pieces in order.
+#[derive(Default)]
+pub(crate) struct Partitioned(Vec<Vec<Piece>>);
+
+impl Partitioned {
+    pub fn of(&self, partition: usize) -> &[Piece] {
+        self.0.get(partition).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn take(&mut self, partition: usize) -> Pile {
+        self.0.get_mut(partition).map(std::mem::take).into_iter().flatten().collect()
+    }
+
+    fn list(&mut self, partition: usize) -> &mut Vec<Piece> {
+        self.0.resize_with(self.0.len().max(partition + 1), Vec::new);
+        &mut self.0[partition]
+    }
+
+    pub(super) fn add(&mut self, partitions: impl IntoIterator<Item = usize>, pieces: Vec<Piece>) {
+        partitions.into_iter().zip(pieces).for_each(|(partition, piece)| self.list(partition).push(piece));
+    }
+
+    pub fn append(&mut self, later: Self) {
+        for (partition, mut pieces) in later.0.into_iter().enumerate() {
+            let list = self.list(partition);
+            list.reserve_exact(pieces.len());
+            list.append(&mut pieces);
+        }
+    }
 }
 
 /// Pieces of one schema, in order.
@@ -134,6 +178,16 @@ impl FromIterator<Piece> for Pile {
 }
 
 impl Pile {
+    /// Pieces in the order of their files, so that neighbours are read through one window.
+    pub fn in_file_order<'a>(pieces: impl Iterator<Item = &'a Piece>) -> Self {
+        let mut pieces: Vec<Piece> = pieces.cloned().collect();
+        pieces.sort_by_key(|piece| match &piece.place {
+            Place::Memory(..) => None,
+            Place::Disk(target, extent) => Some((Arc::as_ptr(&target.file), extent.offset)),
+        });
+        pieces.into_iter().collect()
+    }
+
     pub fn pieces(&self) -> &[Piece] {
         &self.pieces
     }
@@ -153,35 +207,61 @@ pub(crate) struct Loader {
 
 impl Loader {
     pub fn next(&mut self, space: &Space) -> Result<Option<RecordBatch>> {
-        if let (true, Some(first)) = (self.ready.is_empty(), self.pieces.get(self.next)) {
-            let (mut rows, mut weight) = (0, 0);
-            let group = self.pieces[self.next..].iter().take_while(|piece| {
-                let is_first = rows == 0;
-                (rows, weight) = (rows + piece.rows, weight + piece.weight);
-                let is_alike = std::mem::discriminant(&piece.place) == std::mem::discriminant(&first.place);
-                is_alike && (is_first || (rows <= self.size.rows && weight <= self.size.bytes))
-            });
-            let group = &self.pieces[self.next..][..group.count()];
-            self.ready = load(group, space)?.into();
-            self.next += group.len();
+        if self.ready.is_empty() && self.next < self.pieces.len() {
+            let (group, is_first) = (self.group_at(self.next), self.next == 0);
+            // The disk works on the next group while this one is joined.
+            let later = self.group_at(self.next + group.len());
+            for pieces in [group, later].into_iter().skip(usize::from(!is_first)) {
+                windows(pieces).iter().for_each(|(target, blocks)| target.file.start_reading(blocks));
+            }
+            (self.ready, self.next) = (load(group, space)?.into(), self.next + group.len());
         }
         Ok(self.ready.pop_front())
     }
+
+    /// The pieces from `first` on that are loaded together.
+    fn group_at(&self, first: usize) -> &[Piece] {
+        let (pieces, mut rows, mut weight) = (&self.pieces[first..], 0, 0);
+        let group = pieces.iter().take_while(|piece| {
+            let is_first = rows == 0;
+            (rows, weight) = (rows + piece.rows, weight + piece.weight);
+            let is_alike = std::mem::discriminant(&piece.place) == std::mem::discriminant(&pieces[0].place);
+            is_alike && (is_first || (rows <= self.size.rows && weight <= self.size.bytes))
+        });
+        &pieces[..group.count()]
+    }
+}
+
+/// The blocks of those pieces that are on disk, in stretches that lie end to end.
+fn windows(pieces: &[Piece]) -> Vec<(&Target, Vec<Extent>)> {
+    let mut windows = Vec::<(&Target, Vec<Extent>)>::new();
+    for piece in pieces {
+        let Place::Disk(target, extent) = &piece.place else { continue };
+        let follows = |(last, blocks): &&mut (&Target, Vec<Extent>)| {
+            Arc::ptr_eq(&target.file, &last.file) && blocks.last().map(Extent::end) == Some(extent.offset)
+        };
+        match windows.last_mut().filter(follows) {
+            Some((_, blocks)) => blocks.push(*extent),
+            None => windows.push((target, vec![*extent])),
+        }
+    }
+    windows
 }
 
 /// The pieces are all in memory, or all on disk.
 fn load(pieces: &[Piece], space: &Space) -> Result<Vec<RecordBatch>> {
-    let (mut held, mut decoder) = (Vec::new(), None);
-    for piece in pieces {
-        match &piece.place {
-            Place::Memory(batch, _) => held.push(RecordBatch::clone(batch)),
-            Place::Disk(target, extent) => {
-                let new =
-                    || Decoder::new(&target.1, pieces.iter().map(|piece| piece.rows).sum(), &space.recycler);
-                let _mapped = space.budget.charge(piece.weight);
-                decoder.get_or_insert_with(new).add(&space.store.read(&target.0, *extent)?, piece.rows)?;
-            }
-        }
+    let windows = windows(pieces);
+    let Some((first, _)) = windows.first() else {
+        let held = pieces.iter().filter_map(|piece| match &piece.place {
+            Place::Memory(batch, _) => Some(RecordBatch::clone(batch)),
+            Place::Disk(..) => None,
+        });
+        return concat(&held.collect::<Vec<_>>());
+    };
+    let mut decoder = Decoder::new(&first.schema, pieces.iter().map(|piece| piece.rows).sum(), space);
+    for (target, blocks) in &windows {
+        let _mapped = space.budget.charge(span(blocks).1);
+        space.store.read(&target.file, blocks, &space.recycler, |block| decoder.add(block))?;
     }
-    decoder.map_or_else(|| concat(&held), Decoder::finish)
+    decoder.finish()
 }

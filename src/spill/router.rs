@@ -1,21 +1,36 @@
 //! Divides rows among spill partitions by the high bits of a hash that has a seed of its own.
 
 use arrow_array::RecordBatch;
+use arrow_schema::Schema;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Piece, Sink, Space};
+use super::Space;
+use super::codec::is_flat;
+use super::spool::SPOOLED_MORSELS;
 use crate::key::{KeyTypes, hash_rows};
-use crate::memory::KIB;
+use crate::memory::{Growing, KIB};
+use crate::simd::{STAGE, into_starts};
 use crate::table::partition_of;
 use crate::{Result, Side};
 
 /// Blocks much smaller than this cost more in system calls than in bytes.
-const BLOCK_BYTES: usize = 32 * KIB;
+const BLOCK_BYTES: usize = 64 * KIB;
+const LEAST_PARTITIONS: usize = 16;
+const MOST_PARTITIONS: usize = 512;
+/// Where each part has a cost of its own: an IPC stream, or a run for a later merge.
+const MOST_COSTLY_PARTITIONS: usize = 64;
+
+/// How many ways rows of these schemas are worth splitting. Without a schema the worst is assumed.
+pub(crate) fn most_partitions(schemas: [Option<&Schema>; 2], is_ordered: bool) -> usize {
+    let is_cheap = |schema: &Schema| schema.fields().iter().all(|field| is_flat(field.data_type()));
+    let all_cheap = schemas.into_iter().all(|schema| schema.is_some_and(is_cheap));
+    if all_cheap && !is_ordered { MOST_PARTITIONS } else { MOST_COSTLY_PARTITIONS }
+}
 
 /// Where rows go.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Destination {
-    Partition(u8),
+    Partition(u16),
     /// They stay with the caller.
     Here,
     /// For rows that can match nothing: evenly over all partitions.
@@ -31,15 +46,19 @@ pub(crate) struct Router {
 
 /// The rows of a batch, by where they go and otherwise in order.
 pub(crate) struct Routed {
-    rows: Vec<u32>,
-    /// Where the rows of each destination end. The last is [`Destination::Here`].
-    ends: Vec<usize>,
+    here: Growing,
+    elsewhere: Growing,
+    /// Where the rows of each partition end in `elsewhere`.
+    ends: Vec<u32>,
 }
 
 impl Router {
     /// Splits about `wish` ways, or as many as leave blocks of a useful size. Each round has its own seed.
     pub fn new(space: &Space, types: KeyTypes, wish: usize, seed: u64, round: usize) -> Self {
-        let most = (space.morsel.bytes / BLOCK_BYTES).clamp(16, 64);
+        let most =
+            (SPOOLED_MORSELS * space.morsel.bytes / BLOCK_BYTES).clamp(LEAST_PARTITIONS, MOST_PARTITIONS);
+        // Tests reach further rounds with few rows.
+        let most = if space.table_rows.is_some() { LEAST_PARTITIONS } else { most };
         let bits = if types.types.is_empty() { 0 } else { wish.min(most).next_power_of_two().ilog2() };
         Self { types, bits, seed: xxh3_64_with_seed(&round.to_le_bytes(), seed) }
     }
@@ -50,7 +69,7 @@ impl Router {
 
     /// Each partition for itself.
     pub fn identity(&self) -> Vec<Destination> {
-        (0..self.partitions() as u8).map(Destination::Partition).collect()
+        (0..self.partitions() as u16).map(Destination::Partition).collect()
     }
 
     /// `destinations` has one for each partition, and may name one more partition than there are.
@@ -62,67 +81,64 @@ impl Router {
         destinations: &[Destination],
         unusable: Destination,
     ) -> Result<Routed> {
-        const TARGETS: usize = 128;
-        let here = self.partitions() as u8 + 1;
+        /// A power of two, so that indexing needs no check. The last stands for `Here`.
+        const TARGETS: usize = 2 * MOST_PARTITIONS;
+        const HERE: u16 = TARGETS as u16 - 1;
         let number =
-            |destination| if let Destination::Partition(partition) = destination { partition } else { here };
-        let mut numbers = [here; TARGETS];
+            |destination| if let Destination::Partition(partition) = destination { partition } else { HERE };
+        let mut numbers = [HERE; TARGETS];
         numbers.iter_mut().zip(destinations).for_each(|(out, &destination)| *out = number(destination));
         let (keys, mask) =
             (self.types.read(batch, keys.1, keys.0)?, if space.constant_hash { 0 } else { u64::MAX });
-        let (mut targets, mut cursors) = (vec![0u8; keys.rows], [0; TARGETS]);
+        let list = |width| space.recycler.filled(width * (keys.rows + 1));
+        let (mut here, mut leaving, mut targets) = (list(4)?, list(4)?, list(2)?);
+        let (mut staying, mut left, mut stage) = (0, 0, [0; STAGE]);
         hash_rows(space.level, &self.types, &keys, self.seed, &mut |first, hashes, usable| {
-            let targets = &mut targets[first..first + hashes.len()];
-            for (target, hash) in targets.iter_mut().zip(hashes) {
+            for (target, hash) in stage.iter_mut().zip(hashes) {
                 *target = numbers[partition_of(hash & mask, self.bits) % TARGETS];
             }
             if usable.contains(&0) {
-                for (row, (target, _)) in
-                    targets.iter_mut().zip(usable).filter(|(_, usable)| **usable == 0).enumerate()
-                {
-                    *target = if unusable == Destination::Anywhere {
-                        numbers[row % self.partitions()]
-                    } else {
-                        number(unusable)
-                    };
+                let unusable_rows = stage.iter_mut().zip(usable).filter(|(_, usable)| **usable == 0);
+                for (row, (target, _)) in unusable_rows.enumerate() {
+                    let is_spread = unusable == Destination::Anywhere;
+                    *target = if is_spread { numbers[row % self.partitions()] } else { number(unusable) };
                 }
             }
-            targets.iter().for_each(|&target| cursors[usize::from(target) % TARGETS] += 1);
+            // Rows that stay are set apart first: counting them would have each wait for the one before.
+            let (here, leaving) = (here.values_mut::<u32>(), leaving.values_mut::<u32>());
+            let (targets, mut counts) = (targets.values_mut::<u16>(), (staying, left));
+            for (row, &target) in (first as u32..).zip(&stage[..hashes.len()]) {
+                (here[counts.0], leaving[counts.1], targets[counts.1]) = (row, row, target);
+                counts = (counts.0 + usize::from(target == HERE), counts.1 + usize::from(target != HERE));
+            }
+            (staying, left) = counts;
         });
-        cursors.iter_mut().fold(0, |start, cursor| start + std::mem::replace(cursor, start));
-        let mut rows = vec![0; keys.rows];
-        for (row, &target) in targets.iter().enumerate() {
+        here.truncate(4 * staying);
+        let (targets, mut cursors) = (&targets.values::<u16>()[..left], [0; TARGETS]);
+        targets.iter().for_each(|&target| cursors[usize::from(target) % TARGETS] += 1);
+        into_starts(&mut cursors[..=self.partitions()]);
+        let mut elsewhere = space.recycler.filled(4 * left)?;
+        let out = elsewhere.values_mut::<u32>();
+        for (&row, &target) in leaving.values::<u32>().iter().zip(targets) {
             let cursor = &mut cursors[usize::from(target) % TARGETS];
-            rows[*cursor] = row as u32;
+            out[*cursor as usize] = row;
             *cursor += 1;
         }
-        Ok(Routed { rows, ends: cursors[..=here.into()].to_vec() })
+        Ok(Routed { here, elsewhere, ends: cursors[..=self.partitions()].to_vec() })
     }
 }
 
 impl Routed {
-    pub fn of(&self, partition: usize) -> &[u32] {
-        &self.rows[partition.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[partition]]
-    }
-
     pub fn here(&self) -> &[u32] {
-        self.of(self.ends.len() - 1)
+        self.here.values()
     }
 
-    /// The partitions that have rows.
-    pub fn filled(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.ends.len() - 1).filter(|&partition| !self.of(partition).is_empty())
-    }
-
-    /// Writes the rows of some partitions, a piece for each.
-    pub fn write(
-        &self,
-        batch: &RecordBatch,
-        partitions: impl Iterator<Item = usize>,
-        sink: &mut Sink,
-    ) -> Result<Vec<(usize, Piece)>> {
-        let (partitions, lists): (Vec<_>, Vec<_>) =
-            partitions.map(|partition| (partition, self.of(partition))).unzip();
-        Ok(partitions.into_iter().zip(sink.write_each(batch, &lists)?).collect())
+    /// Each partition that has rows, and those rows.
+    pub fn lists(&self) -> impl Iterator<Item = (usize, &[u32])> {
+        let ranges = self
+            .ends
+            .iter()
+            .scan(0, |start, &end| Some(std::mem::replace(start, end as usize)..end as usize));
+        ranges.map(|range| &self.elsewhere.values()[range]).enumerate().filter(|(_, rows)| !rows.is_empty())
     }
 }

@@ -12,12 +12,18 @@ use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::memory::{Gauge, show_size};
+use crate::memory::{Gauge, KIB, MIB, Recycler, shared_budget, show_size};
 use crate::spec::Resources;
 use crate::{Error, ErrorKind, Result};
 
 /// A probe and the reusable table behind it have a store each, and together stay under 32 files.
 const MOST_OPEN_FILES: usize = 14;
+
+/// Dropping a window interrupts every other thread of the process, which takes longer than copying fewer bytes.
+const MAPPED_FROM: usize = 128 * KIB;
+
+/// A file that is beyond the page cache goes to disk this many bytes at a time.
+const WRITTEN_BEHIND: u64 = 16 * MIB as u64;
 
 /// The figures of a store.
 #[derive(Default)]
@@ -53,6 +59,48 @@ pub(super) struct SpillFile {
     usage: Arc<DiskUse>,
 }
 
+/// What the page cache is told about some bytes of a file.
+#[derive(Clone, Copy)]
+enum Advice {
+    /// The disk starts to read those that are not cached, and nothing around them.
+    WillNeed,
+    /// Those that are on disk leave the cache, and the others start on their way there.
+    DontNeed,
+}
+
+impl SpillFile {
+    /// For blocks that lie end to end.
+    pub fn start_reading(&self, blocks: &[Extent]) {
+        self.advise(Advice::WillNeed, span(blocks));
+    }
+
+    /// Whether the file would push other files out of the page cache, only to lose its place there too.
+    /// A small one is mostly read again before it is ever written.
+    fn is_beyond_cache(&self) -> bool {
+        self.len.load(Relaxed) > 16 * WRITTEN_BEHIND && self.usage.bytes.level() > shared_budget() / 4
+    }
+
+    #[cfg(target_os = "linux")]
+    fn advise(&self, advice: Advice, (offset, len): (u64, usize)) {
+        let advice = match advice {
+            Advice::WillNeed => libc::POSIX_FADV_WILLNEED,
+            Advice::DontNeed => libc::POSIX_FADV_DONTNEED,
+        };
+        // SAFETY: the call takes no pointer, and the descriptor is open. It changes no contents.
+        unsafe {
+            libc::posix_fadvise(
+                std::os::fd::AsRawFd::as_raw_fd(&self.file),
+                offset as i64,
+                len as i64,
+                advice,
+            )
+        };
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn advise(&self, _: Advice, _: (u64, usize)) {}
+}
+
 impl Drop for SpillFile {
     fn drop(&mut self) {
         self.usage.bytes.remove(*self.len.get_mut() as usize);
@@ -62,9 +110,15 @@ impl Drop for SpillFile {
 /// Where a block is in its file.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
-    offset: u64,
+    pub offset: u64,
     len: usize,
     checksum: u64,
+}
+
+impl Extent {
+    pub fn end(&self) -> u64 {
+        self.offset + self.len as u64
+    }
 }
 
 impl Store {
@@ -99,7 +153,12 @@ impl Store {
     }
 
     /// Appends blocks that lie end to end in `bytes`. With `pwrite` a full disk is an error, not a SIGBUS.
-    pub(super) fn write(&self, file: &SpillFile, bytes: &[u8], ends: &[usize]) -> Result<Vec<Extent>> {
+    pub(super) fn write(
+        &self,
+        file: &SpillFile,
+        bytes: &[u8],
+        lens: impl Iterator<Item = usize>,
+    ) -> Result<Vec<Extent>> {
         let fail = |cause| self.usage.error("cannot write a spill file", cause);
         if !self.usage.bytes.try_add(bytes.len(), self.limit) {
             return Err(fail(io::Error::other(format!(
@@ -115,9 +174,15 @@ impl Store {
             return Err(fail(io::Error::from_raw_os_error(libc::ENOSPC)));
         }
         file.file.write_all_at(bytes, offset).map_err(fail)?;
+        let end = (offset + bytes.len() as u64) / WRITTEN_BEHIND * WRITTEN_BEHIND;
+        if end > offset && file.is_beyond_cache() {
+            // The newest bytes start on their way, and the oldest have arrived by now.
+            let len = end.min(6 * WRITTEN_BEHIND);
+            file.advise(Advice::DontNeed, (end - len, len as usize));
+        }
         self.usage.written.fetch_add(bytes.len() as u64, Relaxed);
-        let extents = ends.iter().scan(0, |start, &end| {
-            let block = std::mem::replace(start, end)..end;
+        let extents = lens.scan(0, |end, len| {
+            let block = std::mem::replace(end, *end + len)..*end;
             Some(Extent {
                 offset: offset + block.start as u64,
                 len: block.len(),
@@ -127,19 +192,47 @@ impl Store {
         Ok(extents.collect())
     }
 
-    /// A window on one block, which is known to hold what was written.
-    pub(super) fn read(&self, file: &SpillFile, extent: Extent) -> Result<Mmap> {
+    /// Calls `visit` with each of some blocks that lie end to end, once it is known to hold what was written.
+    pub(super) fn read(
+        &self,
+        file: &SpillFile,
+        blocks: &[Extent],
+        recycler: &Arc<Recycler>,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let fail = |cause| file.usage.error("cannot read a spill file", cause);
-        // SAFETY: the file has no name, and nothing changes or cuts off bytes that were written to it.
-        let window = unsafe { MmapOptions::new().offset(extent.offset).len(extent.len).map(&file.file) }
-            .map_err(fail)?;
-        populate(&window).map_err(fail)?;
-        crate::simd::prefetch_all(&window);
-        if xxh3_64(&window) != extent.checksum || self.reads.springs() {
-            return Err(fail(io::Error::other("a block is damaged: its checksum does not match")));
+        let (offset, len) = span(blocks);
+        let (mut window, mut copy) = (None, None);
+        let mut bytes = if len >= MAPPED_FROM {
+            // SAFETY: the file has no name, and nothing changes or cuts off bytes that were written to it.
+            let mapped = unsafe { MmapOptions::new().offset(offset).len(len).map(&file.file) };
+            let window = window.insert(mapped.map_err(fail)?);
+            populate(window).map_err(fail)?;
+            &window[..]
+        } else {
+            let copy = copy.insert(recycler.filled(MAPPED_FROM)?);
+            file.file.read_exact_at(&mut copy.bytes_mut()[..len], offset).map_err(fail)?;
+            copy.bytes()
+        };
+        for extent in blocks {
+            let block = bytes.split_off(..extent.len).expect("the span covers its blocks");
+            crate::simd::prefetch_all(block);
+            if xxh3_64(block) != extent.checksum || self.reads.springs() {
+                return Err(fail(io::Error::other("a block is damaged: its checksum does not match")));
+            }
+            visit(block)?;
         }
-        Ok(window)
+        drop(window);
+        if file.is_beyond_cache() {
+            file.advise(Advice::DontNeed, (offset, len));
+        }
+        Ok(())
     }
+}
+
+/// The offset and the length of blocks that lie end to end.
+pub(super) fn span(blocks: &[Extent]) -> (u64, usize) {
+    (blocks.first().map_or(0, |first| first.offset), blocks.iter().map(|block| block.len).sum())
 }
 
 /// Reads a window in up front. Unlike `MAP_POPULATE`, this reports a read error that would become a SIGBUS.
@@ -201,10 +294,17 @@ mod tests {
     fn a_changed_byte_is_noticed() {
         let store = Store::new(&Resources::new(&Options::default()).unwrap());
         let file = store.file().unwrap();
-        let extents = store.write(&file, b"first|second", &[6, 12]).unwrap();
-        file.file.write_all_at(b"X", 8).unwrap();
-        assert_eq!(&store.read(&file, extents[0]).unwrap()[..], b"first|");
-        assert!(store.read(&file, extents[1]).unwrap_err().to_string().contains("damaged"));
+        let recycler = Recycler::new(crate::memory::Budget::new(None, None), 0);
+        for len in [6, MAPPED_FROM] {
+            let extents = store.write(&file, &vec![7; 2 * len], [len, len].into_iter()).unwrap();
+            file.file.write_all_at(b"X", extents[1].offset + 2).unwrap();
+            let mut seen = Vec::new();
+            let outcome = store.read(&file, &extents, &recycler, |block| {
+                seen.extend_from_slice(block);
+                Ok(())
+            });
+            assert!(seen == vec![7; len] && outcome.unwrap_err().to_string().contains("damaged"));
+        }
     }
 
     #[test]

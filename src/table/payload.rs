@@ -87,7 +87,7 @@ impl ValueProfile {
     pub fn of(array: &ArrayRef) -> Self {
         let mut profile = Self { has_nulls: array.null_count() > 0, ..Self::default() };
         if let Some(fixed) = Fixed::of(array) {
-            profile.significant_bytes = significant_bytes(&fixed);
+            profile.significant_bytes = fixed.significant_bytes();
         }
         if let Some(dictionary) = array.as_any_dictionary_opt() {
             profile.dictionary = Dictionary::Shared(dictionary.values().clone());
@@ -116,30 +116,6 @@ impl ValueProfile {
             _ => Dictionary::Varies,
         };
     }
-}
-
-/// 4 or 8 if every value, as a signed number, fits in so many bytes; else the width.
-#[inline(always)]
-fn significant_bytes(fixed: &Fixed) -> usize {
-    if !matches!(fixed.width, 8 | 16) {
-        return fixed.width;
-    }
-    let (mut beyond_4, mut beyond_8) = (0, 0);
-    let beyond = |low: i64| low ^ i64::from(low as i32);
-    for some in fixed.bytes.chunks(4096) {
-        let words = some.as_chunks::<8>().0;
-        if fixed.width == 8 {
-            words.iter().for_each(|&low| beyond_4 |= beyond(i64::from_le_bytes(low)));
-        } else {
-            for [low, high] in words.as_chunks::<2>().0.iter().map(|halves| halves.map(i64::from_le_bytes)) {
-                (beyond_4, beyond_8) = (beyond_4 | beyond(low), beyond_8 | high ^ low >> 63);
-            }
-        }
-        if beyond_8 != 0 || (beyond_4 != 0 && fixed.width == 8) {
-            return fixed.width;
-        }
-    }
-    if beyond_4 == 0 { 4 } else { 8 }
 }
 
 /// The most bytes that a value takes in a row when memory is short, for types that rows always hold.
@@ -199,7 +175,9 @@ impl RowLayout {
             let form = match (data_type, fixed_width(data_type), &profile.dictionary) {
                 _ if !columns.contains(&column) => None,
                 (_, Some(width), _) => {
-                    let stored = profile.significant_bytes.clamp(width.min(4), width);
+                    // Without rows there is no profile.
+                    let stored =
+                        if profile.significant_bytes == 0 { width } else { profile.significant_bytes };
                     Some(Form::Fixed { offset: claim(&mut end, stored), width, stored })
                 }
                 (DataType::Boolean, ..) => Some(Form::Flag { bit: claim(&mut bit_count, 1) }),

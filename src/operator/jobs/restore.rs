@@ -8,7 +8,7 @@ use super::{Bench, Job, Outcome};
 use crate::side::Both;
 use crate::spec::{Policy, Recipe};
 use crate::spill::{Piece, Pile, Router};
-use crate::table::{MOST_ROWS, Request};
+use crate::table::Request;
 use crate::{Result, Side};
 
 #[derive(Clone)]
@@ -75,7 +75,8 @@ impl Job for Restore {
         let usual = probe.near.other();
         let cheaper = if cost(usual.other()) < cost(usual) { usual.other() } else { usual };
         // The side that was chosen to be built tends to have the unique keys, which is worth some size.
-        let stays = cost(usual) <= bench.share.min(2 * cost(cheaper)) && context.space.table_rows.is_none();
+        let stays = cost(usual) <= bench.share.min(2 * cost(cheaper))
+            && self.piles[usual].rows <= context.space.most_table_rows();
         let side = match self.remedy {
             Remedy::ChunksOf(side) => side,
             _ if stays => usual,
@@ -88,7 +89,7 @@ impl Job for Restore {
         let reservation = context.space.budget.reserve_up_to(wish, least.min(wish));
         let room = reservation.bytes().max(least);
         let fits = |rows: usize, weight| {
-            rows <= context.space.table_rows.unwrap_or(MOST_ROWS) && requests[side].cost(rows, weight) <= room
+            rows <= context.space.most_table_rows() && requests[side].cost(rows, weight) <= room
         };
         let (pile, request) = (&self.piles[side], requests[side].clone());
         if fits(pile.rows, pile.weight) {
@@ -104,7 +105,7 @@ impl Job for Restore {
             (Remedy::Split, _)
                 if self.round < context.resources.max_spill_rounds && !self.recipe.nulls_equal.is_empty() =>
             {
-                let by_rows = context.space.table_rows.map_or(0, |rows| pile.rows / rows.max(1));
+                let by_rows = pile.rows / context.space.most_table_rows().max(1);
                 // Hashing is uneven, so the parts aim at half of the room.
                 let wish = 2 * cost(side).div_ceil(room).max(by_rows).max(1);
                 let router =

@@ -11,7 +11,7 @@ use crate::batches::select;
 use crate::key::KeyTypes;
 use crate::operator::Context;
 use crate::side::Both;
-use crate::spill::{Destination, Loader, Piece, Pile, Router, Sink};
+use crate::spill::{Destination, Loader, Partitioned, Piece, Router, Sink, Spool};
 use crate::{Result, Side};
 
 pub(super) struct Split {
@@ -21,15 +21,14 @@ pub(super) struct Split {
     smaller: Side,
     side: Side,
     loader: Loader,
-    sink: Sink,
-    parts: Vec<Both<Vec<Piece>>>,
+    spool: Spool,
+    parts: Both<Partitioned>,
 }
 
 impl Split {
     pub fn new(context: &Context, whole: Restore, router: Router, smaller: Side) -> Self {
-        let (loader, parts) =
-            (whole.piles.left.loader(context.space.morsel), vec![Both::default(); router.partitions()]);
-        Self { whole, router, smaller, side: Side::Left, loader, sink: Sink::new(&context.space), parts }
+        let (loader, parts) = (whole.piles.left.loader(context.space.morsel), Both::default());
+        Self { whole, router, smaller, side: Side::Left, loader, spool: Spool::new(&context.space, 1), parts }
     }
 }
 
@@ -47,22 +46,20 @@ impl Job for Split {
                 &self.router.identity(),
                 unusable,
             )?;
-            for (partition, piece) in routed.write(&batch, routed.filled(), &mut self.sink)? {
-                self.parts[partition][side].push(piece);
-            }
-            return Ok(Outcome::Continue);
+            return self.spool.add(&batch, &routed).map(|()| Outcome::Continue);
         }
+        self.parts[side] = self.spool.take_pieces()?;
         if side == Side::Left {
             (self.side, self.loader) = (Side::Right, self.whole.piles.right.loader(context.space.morsel));
             return Ok(Outcome::Continue);
         }
         let round = self.whole.round + 1;
         context.control.record(|stats| {
-            stats.spilled_partitions += self.parts.len() as u64;
+            stats.spilled_partitions += self.router.partitions() as u64;
             stats.spill_rounds = stats.spill_rounds.max(round as u64 + 1);
         });
-        for mut part in self.parts.drain(..) {
-            let piles = Both::from_fn(|side| part[side].drain(..).collect::<Pile>());
+        for partition in 0..self.router.partitions() {
+            let piles = Both::from_fn(|side| self.parts[side].take(partition));
             let has_shrunk = piles[self.smaller].rows < self.whole.piles[self.smaller].rows * 15 / 16;
             let remedy = if has_shrunk { Remedy::Split } else { Remedy::Distinct };
             bench.spawned.push(Box::new(Restore { recipe: recipe.clone(), piles, round, remedy }));
