@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{Schema, SchemaRef};
@@ -15,6 +16,8 @@ use crate::error::to_python;
 use crate::{exit, interpreter};
 
 pub const STREAM: &CStr = c"arrow_array_stream";
+/// Only the main thread hears Ctrl-C. A library that reads on another gets an empty batch this often, so that it can stop.
+const LONGEST_SILENCE: Duration = Duration::from_millis(250);
 
 /// A join that any number of exports share, until the first of them to read takes it.
 pub struct Unread {
@@ -41,13 +44,13 @@ struct Reader {
 }
 
 impl Reader {
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
         let joined = match &mut self.joined {
             Some(joined) => joined,
             None => self.joined.insert(self.unread.take()?),
         };
         // An interrupt that came as the join was ending did not stop it.
-        exit::reading(|| joined.next_batch()).inspect(|_| interpreter::pass_on_interrupt())
+        exit::reading(|| joined.next_batch_by(deadline)).inspect(|_| interpreter::pass_on_interrupt())
     }
 }
 
@@ -95,8 +98,10 @@ impl Joined {
         // The interface lets a producer keep its own schema.
         drop(requested_schema);
         let mut reader = self.reader()?;
-        let next =
-            move || interpreter::detached(|| reader.next()).inspect_err(|_| interpreter::pass_on_interrupt());
+        let next = move || {
+            let deadline = (!interpreter::on_main_thread()).then(|| Instant::now() + LONGEST_SILENCE);
+            interpreter::detached(|| reader.next(deadline)).inspect_err(|_| interpreter::pass_on_interrupt())
+        };
         PyCapsule::new_with_value(py, export_stream(self.unread.schema.clone(), next), STREAM)
     }
 
@@ -161,7 +166,7 @@ impl Batches {
     }
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Batch>> {
-        Ok(py.detach(|| self.0.lock().next()).map_err(to_python)?.map(Batch))
+        Ok(py.detach(|| self.0.lock().next(None)).map_err(to_python)?.map(Batch))
     }
 }
 

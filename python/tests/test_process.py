@@ -59,7 +59,10 @@ def test_exit_while_a_daemon_thread_reads(source, read):
     assert run(script) == "exit"
 
 
-@pytest.mark.parametrize("read", ["pa.table(joined)", "list(joined.batches())"])
+DUCKDB = '__import__("duckdb").connect(config={"threads": 8}).sql("SELECT count(*) FROM joined").fetchall()'
+
+
+@pytest.mark.parametrize("read", ["pa.table(joined)", "list(joined.batches())", DUCKDB])
 @pytest.mark.parametrize(
     "join",
     [

@@ -115,13 +115,19 @@ impl Joined {
 
     /// The next batch, or `None` at the end. After an error, every call gives that error.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.next_batch_by(None)
+    }
+
+    /// As `next_batch`, but a probe that has no rows by `deadline` gives an empty batch.
+    #[doc(hidden)]
+    pub fn next_batch_by(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
         let Some(run) = &mut self.run else {
             return if self.failed { self.control.check().map(|()| None) } else { Ok(None) };
         };
         if let Some(since) = self.last_return {
             self.control.record(|stats| stats.output_wait_seconds += since.elapsed().as_secs_f64());
         }
-        let next = self.control.run(|| match (run.next()?, &self.reshape) {
+        let next = self.control.run(|| match (run.next(deadline)?, &self.reshape) {
             (Some(batch), Some(reshape)) => reshape(&batch).map(Some),
             (next, _) => Ok(next),
         });
@@ -134,7 +140,7 @@ impl Joined {
 }
 
 impl Run {
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
         let Self { context, plan, options, feeds, .. } = self;
         let known_rows =
             || Side::BOTH.into_iter().filter_map(|side| feeds[side].size()).fold(0, u64::saturating_add);
@@ -155,7 +161,7 @@ impl Run {
         }
         let (near, reader) = self.probing.as_mut().expect("it was just set");
         let (probed, other) = feeds.split(*near);
-        reader.next(probed, crew, &mut || other.input.run_hooks())
+        reader.next(probed, crew, deadline, &mut || other.input.run_hooks())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use arrow_array::RecordBatch;
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -154,11 +155,12 @@ impl Reader {
         Ok(Self { probing, output, early: BTreeMap::new() })
     }
 
-    /// `check` runs between steps, and ends the work with its error.
+    /// `check` runs between steps, and ends the work with its error. Past `deadline`, the batch may be empty.
     pub fn next(
         &mut self,
         feed: &mut Feed,
         crew: &mut Crew,
+        deadline: Option<Instant>,
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Option<RecordBatch>> {
         loop {
@@ -179,6 +181,9 @@ impl Reader {
             }
             crew.recruit();
             crew.step_or_wait();
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(Some(RecordBatch::new_empty(self.probing.probe.schema())));
+            }
         }
     }
 
