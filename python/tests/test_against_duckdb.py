@@ -1,60 +1,68 @@
-"""Seeded joins of every kind, compared with DuckDB's SQL."""
+"""Seeded joins of every kind, type and option, compared with DuckDB's SQL.
 
-from collections import Counter
+`KEYWELD_SOAK=250` runs 250 times the usual cases, and `KEYWELD_SEED=7` runs that one alone.
+"""
+
+import os
+from collections.abc import Iterator
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pytest
+from soak.case import Case
+from soak.columns import comparable
+from soak.reference import Reference
 
-import keyweld
-
-KEYS = {
-    "integer": lambda numbers: numbers,
-    "float": lambda numbers: numbers.cast(pa.float64()),
-    "text": lambda numbers: numbers.cast(pa.string()),
-    "dictionary": lambda numbers: numbers.cast(pa.string()).dictionary_encode(),
-}
-QUERIES = {
-    **{how: f"SELECT l.*, r.* FROM l {how} JOIN r ON {{on}}" for how in ("inner", "left", "right", "full")},
-    "semi": "FROM l WHERE EXISTS (FROM r WHERE {on})",
-    "anti": "FROM l WHERE NOT EXISTS (FROM r WHERE {on})",
-    "right-semi": "FROM r WHERE EXISTS (FROM l WHERE {on})",
-    "right-anti": "FROM r WHERE NOT EXISTS (FROM l WHERE {on})",
-    "mark": "SELECT *, lk IN (SELECT rk FROM r WHERE {condition}) FROM l",
-    "not-in": "FROM l WHERE lk NOT IN (SELECT rk FROM r WHERE {condition})",
-}
+USUAL_CASES = 400
+CASES_PER_TEST = 100
 
 
-def side(rng, prefix, make_key):
-    count = int(rng.integers(200, 1500))
-
-    def numbers(limit):
-        return pa.array(rng.integers(0, limit, count), mask=rng.random(count) < 0.02)
-
-    columns = {"k": make_key(numbers(600)), "v": numbers(100), "s": numbers(10**15).cast(pa.string())}
-    table = pa.table({prefix + name: column for name, column in columns.items()})
-    return pa.Table.from_batches(table.to_batches(int(rng.integers(1, 500))))
+def seed_ranges() -> list[range]:
+    if seed := os.environ.get("KEYWELD_SEED"):
+        return [range(int(seed), int(seed) + 1)]
+    cases = USUAL_CASES * int(os.environ.get("KEYWELD_SOAK", "1"))
+    return [range(first, first + CASES_PER_TEST) for first in range(0, cases, CASES_PER_TEST)]
 
 
-@pytest.mark.parametrize("condition", [None, "lv < rv"])
-@pytest.mark.parametrize("key", KEYS)
-@pytest.mark.parametrize("how", QUERIES)
-def test_same_rows(how, key, condition):
-    rng = np.random.default_rng([list(QUERIES).index(how), list(KEYS).index(key), bool(condition)])
-    left, right = side(rng, "l", KEYS[key]), side(rng, "r", KEYS[key])
-    db = duckdb.connect()
-    db.from_arrow(left).create("l")
-    db.from_arrow(right).create("r")
-    test = condition or "true"
-    expected = Counter(db.sql(QUERIES[how].format(on=f"lk = rk AND {test}", condition=test)).fetchall())
+@pytest.fixture(scope="module")
+def db() -> Iterator[duckdb.DuckDBPyConnection]:
+    with duckdb.connect(config={"threads": 1, "integer_division": True}) as connection:
+        yield connection
 
-    options = {"left_on": "lk", "right_on": "rk", "how": how, "condition": condition}
-    results = [
-        keyweld.join(left, right, build="left", threads=1, **options),
-        keyweld.join(left, right, build="right", batch_rows=7, **options),
-        keyweld.join(left, right, stress={"table_rows": 50, "morsel_rows": 100}, **options),
-        keyweld.build(right, on="rk").probe(left, **options),
-    ]
-    for result in results:
-        assert Counter(zip(*pa.table(result).to_pydict().values(), strict=True)) == expected
+
+def check(db: duckdb.DuckDBPyConnection, case: Case) -> dict[str, object]:
+    """Returns the join's figures."""
+    reference = Reference(db, case)
+    joined = case.start()
+    if case.how == "single" and reference.has_second_match():
+        with pytest.raises(pa.ArrowInvalid, match="more than one"):
+            pa.table(joined)
+        return joined.stats
+
+    batches, expected = list(pa.RecordBatchReader.from_stream(joined)), reference.result()
+    assert sum(map(len, batches)) == len(expected)
+    assert all(len(batch) <= joined.stats["batch_rows"] for batch in batches)
+    if batches and case.output:
+        for batch in batches:
+            batch.validate(full=True)
+        found = pa.Table.from_batches(batches)
+        assert found.column_names == case.output
+        found = pa.table([pa.chunked_array(map(comparable, column.chunks)) for column in found.columns], case.output)
+        expected = expected.select(case.output)
+        if not case.options["ordered"]:
+            found, expected = (rows.sort_by([(name, "ascending") for name in case.output]) for rows in (found, expected))
+        assert found.equals(expected), f"found\n{found}\nexpected\n{expected}"
+    return joined.stats
+
+
+@pytest.mark.parametrize("seeds", seed_ranges(), ids=lambda seeds: f"from {seeds.start}")
+def test_same_rows(db: duckdb.DuckDBPyConnection, seeds: range) -> None:
+    figures = []
+    for seed in seeds:
+        case = Case(seed)
+        try:
+            figures.append(check(db, case))
+        except (Exception, pytest.fail.Exception) as error:
+            raise AssertionError(f"KEYWELD_SEED={seed} fails: {case.rows} rows, {case.options}") from error
+    assert len(seeds) == 1 or any(stats["spilled_bytes"] for stats in figures)
+    assert len(seeds) == 1 or any(stats["output_rows"] for stats in figures)
