@@ -95,10 +95,7 @@ pub(super) fn cast(node: &Node, to: &DataType) -> Result<Node> {
             Ok(node.clone().with_origin(Origin::Typed))
         }
         (Text, _) if value::can_parse(to) => Ok(parsed(node, to)),
-        // Arrow's division misses the nearest float once the digits outgrow a float's.
-        (Decimal, Float) if node.value().is_some() || matches!(node.data_type, DataType::Decimal256(..)) => {
-            Ok(parsed(&by_arrow(node, &DataType::Utf8), to))
-        }
+        (Decimal, Float) => Ok(nearest_float(node, to)),
         // Arrow cuts the fraction off, where SQL rounds.
         (Decimal, Integer) => Ok(by_arrow(&by_arrow(node, &DataType::Decimal256(76, 0)), to)),
         (Float, Integer) => {
@@ -125,6 +122,23 @@ pub(super) fn cast(node: &Node, to: &DataType) -> Result<Node> {
         }
         _ => Err(node.place.invalid(format!("{} cannot be cast to {to}", node.described()))),
     }
+}
+
+/// Arrow divides the digits by a power of ten, which gives the nearest `Float64` only while that holds both.
+fn nearest_float(decimal: &Node, to: &DataType) -> Node {
+    let target = to.clone();
+    decimal.try_map(to.clone(), move |array, node| {
+        let are_short = |digits: &[i128]| digits.iter().all(|digits| digits.unsigned_abs() < 1 << 53);
+        let divides_exactly = match array.data_type() {
+            DataType::Decimal32(_, 0..) | DataType::Decimal64(..=15, 0..) => true,
+            DataType::Decimal128(_, 0..=22) => are_short(&value::values_of(array)),
+            _ => false,
+        };
+        match divides_exactly && target == DataType::Float64 {
+            true => value::cast(array, &target),
+            false => read(&value::cast(array, &DataType::Utf8)?, &target, node),
+        }
+    })
 }
 
 fn by_arrow(node: &Node, to: &DataType) -> Node {
@@ -155,27 +169,27 @@ pub(super) fn is_infinite(array: &ArrayRef, row: usize) -> bool {
         }
 }
 
-/// Text becomes the nearest float, but any other type must hold it exactly.
 fn parsed(node: &Node, to: &DataType) -> Node {
     let target = to.clone();
-    node.try_map(to.clone(), move |text, node| {
-        let read = value::parse(text, &target).map_err(|unparsed| node.unparsed(unparsed))?;
-        let is_inexact = |row: usize| read.rests.as_ref().is_some_and(|rests| rests[row].is_ne());
-        let is_lost = |row: &usize| match &target {
-            float if float.is_floating() => is_inexact(*row) && is_infinite(&read.values, *row),
-            _ => is_inexact(*row) || has_too_many_digits(&read.values, *row),
-        };
-        match (0..text.len()).find(is_lost) {
-            None => Ok(read.values),
-            Some(row) => {
-                let text = value::texts(text).nth(row).flatten().unwrap_or("").into();
-                Err(node.unparsed(Unparsed::Value {
-                    text,
-                    wanted: format!("a value that {target} holds exactly"),
-                }))
-            }
+    node.try_map(to.clone(), move |text, node| read(text, &target, node))
+}
+
+/// Text becomes the nearest float, but any other type must hold it exactly.
+fn read(text: &ArrayRef, target: &DataType, node: &Node) -> Result<ArrayRef> {
+    let read = value::parse(text, target).map_err(|unparsed| node.unparsed(unparsed))?;
+    let is_inexact = |row: usize| read.rests.as_ref().is_some_and(|rests| rests[row].is_ne());
+    let is_lost = |row: &usize| match target {
+        float if float.is_floating() => is_inexact(*row) && is_infinite(&read.values, *row),
+        _ => is_inexact(*row) || has_too_many_digits(&read.values, *row),
+    };
+    match (0..text.len()).find(is_lost) {
+        None => Ok(read.values),
+        Some(row) => {
+            let text = value::texts(text).nth(row).flatten().unwrap_or("").into();
+            Err(node
+                .unparsed(Unparsed::Value { text, wanted: format!("a value that {target} holds exactly") }))
         }
-    })
+    }
 }
 
 fn has_too_many_digits(array: &ArrayRef, row: usize) -> bool {

@@ -1,14 +1,14 @@
 //! `CASE` and `COALESCE`: each row takes its value from one branch, and no other can fail on it.
 
-use arrow_array::{Array, ArrayRef};
+use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 
 use super::cast::{cast, reading_type, widened};
 use super::logic::{filled, rows_that_are, valid_rows};
 use super::node::{Node, Operand, Origin, Rows};
-use crate::Result;
 use crate::value::{self, Class};
+use crate::{Result, column};
 
 /// `results` has one for each test, and then the `ELSE` if there is one.
 pub(super) fn case(tests: Vec<Node>, results: &[Node]) -> Result<Node> {
@@ -69,8 +69,7 @@ impl Choices {
 
     fn finish(mut self, otherwise: &Node, rows: &Rows) -> Result<ArrayRef> {
         self.add(otherwise.operand(&self.open(rows))?, &!&self.settled);
-        let branches: Vec<&dyn Array> = self.branches.iter().map(AsRef::as_ref).collect();
-        Ok(arrow_select::interleave::interleave(&branches, &self.picks)?)
+        column::interleave(&self.branches, &self.picks).map_err(|_| value::too_large(&otherwise.data_type))
     }
 }
 

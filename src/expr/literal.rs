@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, IntervalMonthDayNanoArray, StringArray};
-use arrow_cast::parse::parse_interval_month_day_nano;
 use arrow_schema::{DataType, TimeUnit};
 use sqlparser::ast::{self, Interval, Value};
 
@@ -73,16 +72,9 @@ pub(super) fn interval(amount: &Node, interval: &Interval) -> Result<Node> {
         _ => None,
     };
     let unit = interval.leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
-    // Arrow would take a bare number for months.
-    let words = written
-        .map(|written| format!("{written} {unit}"))
-        .filter(|words| words.contains(char::is_alphabetic));
-    let words = words.filter(|_| interval.last_field.is_none());
-    let value =
-        words.and_then(|words| parse_interval_month_day_nano(words.trim()).ok()).ok_or_else(|| {
-            amount
-                .place
-                .invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
-        })?;
+    let words = written.map(|written| format!("{written} {unit}")).filter(|_| interval.last_field.is_none());
+    let value = words.and_then(|words| value::read_interval(words.trim())).ok_or_else(|| {
+        amount.place.invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
+    })?;
     Ok(Node::constant(Arc::new(IntervalMonthDayNanoArray::from(vec![value])), &amount.place))
 }

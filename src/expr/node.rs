@@ -211,9 +211,7 @@ impl Node {
         match &self.body {
             Body::Computed(evaluate) => evaluate(rows),
             Body::Constant(value) if rows.len == 1 => Ok(value.clone()),
-            Body::Constant(value) => {
-                Ok(arrow_select::take::take(value, &UInt32Array::from(vec![0; rows.len]), None)?)
-            }
+            Body::Constant(value) => value::gather(value, &UInt32Array::from(vec![0; rows.len])),
         }
     }
 

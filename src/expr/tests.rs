@@ -368,6 +368,28 @@ fn bad_expressions_are_refused_with_place_and_cause() {
 }
 
 #[test]
+fn a_decimal_becomes_the_nearest_float() {
+    let texts = Vec::from_iter((1..500).map(|step| format!("{}.{:03}", step * 7919, step)));
+    let texts: ArrayRef = Arc::new(StringArray::from(texts));
+    for scale in [3, 18, 30] {
+        let decimals = arrow_cast::cast(&texts, &arrow_schema::DataType::Decimal128(38, scale)).unwrap();
+        let table = Table(vec![("exact", decimals), ("text", texts.clone())]);
+        for to in ["DOUBLE", "REAL"] {
+            table.check(&[(&format!("CAST(exact AS {to}) = CAST(text AS {to})"), &"T".repeat(texts.len()))]);
+        }
+    }
+}
+
+#[test]
+fn a_decimal_keeps_digits_beyond_those_of_its_type() {
+    let huge = Decimal128Array::from(vec![i128::MAX]).with_precision_and_scale(38, 0).unwrap();
+    table!(huge: huge).check(&[
+        (&format!("CAST(huge AS TEXT) = '{}'", i128::MAX), "T"),
+        ("CAST(huge AS DOUBLE) > 1e38", "T"),
+    ]);
+}
+
+#[test]
 fn size_and_nesting_have_limits() {
     let checks = || {
         let table = table!(a: Int64Array::from(vec![1]));
@@ -410,6 +432,11 @@ fn the_examples_in_the_manual_are_true() {
     let blocks = include_str!("../../docs/expressions.md").split("```sql\n").skip(1);
     let examples = Vec::from_iter(blocks.flat_map(|block| block.lines().take_while(|line| *line != "```")));
     assert!(examples.len() > 10);
+    let refusal = table!(n: Int64Array::from(vec![0])).test("left.n > 0 AND right.n = 'x'").unwrap_err();
+    assert!(
+        include_str!("../../docs/expressions.md").contains(&format!("```text\n{refusal}\n```")),
+        "{refusal}"
+    );
     let table = table!(qty: Int32Array::from(vec![0]), csv: StringArray::from(vec!["9.5"]));
     table.check(&Vec::from_iter(examples.into_iter().map(|example| (example, "T"))));
 }

@@ -146,7 +146,7 @@ impl<'a> Chain<'a> {
             return Ok(flat);
         }
         let nest =
-            Nest::new(&self.columns, &self.shape.fields, &arrow_array::RecordBatchReader::schema(&flat))?;
+            Nest::new(&self.columns, &self.shape.fields, &arrow_array::RecordBatchReader::schema(&flat));
         Ok(flat.reshaped(nest.schema.clone(), Box::new(move |batch| nest.apply(batch))))
     }
 

@@ -17,7 +17,7 @@ use self::chain::Chain;
 use self::columns::Columns;
 use self::shape::Shape;
 use crate::memory::{MIB, show_size};
-use crate::{Error, Input, Joined, Options, Result, Settings};
+use crate::{Error, Input, Joined, Options, Result, Settings, value};
 
 impl Hierarchy {
     /// Checks the query and returns its lazy result.
@@ -44,6 +44,7 @@ impl Hierarchy {
         let (mut columns, mut inputs) = (Columns::default(), Vec::new());
         for table in &shape.tables {
             let input = open(table)?.or_named(&table.name);
+            value::check_nesting(input.schema())?;
             columns.add(table, input.schema())?;
             inputs.push(input);
         }
@@ -74,23 +75,13 @@ fn share_of_resources(options: &Options, joins: usize) -> Result<Options> {
         )));
     }
     let share = |limit: Option<u64>| limit.map(|limit| limit / joins as u64);
-    let Options { threads, batch_rows, spill, spill_dir, max_spill_rounds, kernel, partitions, .. } = all;
-    let Options { memory_limit, disk_limit, prefetch, queue_depth, seed, memory_pool, stress, .. } = all;
-    Ok(Options {
-        memory_limit: share(memory_limit),
-        disk_limit: share(disk_limit),
-        threads,
-        batch_rows,
-        spill,
-        spill_dir,
-        max_spill_rounds,
-        kernel,
-        partitions,
-        prefetch,
-        queue_depth,
-        seed,
-        memory_pool,
-        stress,
-        ..Options::default()
-    })
+    let resources = Settings {
+        memory_limit: share(all.memory_limit),
+        disk_limit: share(all.disk_limit),
+        ..Settings::of(&all)
+    };
+    let mut each =
+        Options { spill: all.spill, memory_pool: all.memory_pool, stress: all.stress, ..Options::default() };
+    resources.fill(&mut each);
+    Ok(each)
 }

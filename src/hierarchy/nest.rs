@@ -1,5 +1,6 @@
 //! Gives the flat rows of the last join their final columns. Nothing is copied.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
@@ -21,11 +22,13 @@ pub(super) struct Nest {
 }
 
 impl Nest {
-    pub fn new(columns: &Columns, tables: &[usize], flat: &Schema) -> Result<Self> {
-        let place = |column: &Column| flat.index_of(columns.flat(*column).name());
+    pub fn new(columns: &Columns, tables: &[usize], flat: &Schema) -> Self {
+        let places: HashMap<&String, usize> =
+            flat.fields().iter().map(|field| field.name()).zip(0..).collect();
+        let place = |column: &Column| places[columns.flat(*column).name()];
         let (mut objects, mut top) = (Vec::new(), Vec::new());
         for member in tables.iter().map(|&table| &columns.members[table]) {
-            let places = member.selected.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+            let places = member.selected.iter().map(place).collect::<Vec<_>>();
             let own_name = |(&place, column): (&usize, &Column)| {
                 let field = flat.field(place).clone().with_name(member.fields[column.index].name());
                 let nullable = field.is_nullable() || may_hide_nulls(field.data_type());
@@ -33,13 +36,9 @@ impl Nest {
             };
             let fields: Fields = places.iter().zip(&member.selected).map(own_name).collect();
             top.push(Field::new_struct(&member.alias, fields.clone(), true));
-            objects.push(Object {
-                fields,
-                columns: places,
-                witness: member.witness.as_ref().map(place).transpose()?,
-            });
+            objects.push(Object { fields, columns: places, witness: member.witness.as_ref().map(place) });
         }
-        Ok(Self { schema: Arc::new(Schema::new(top)), objects })
+        Self { schema: Arc::new(Schema::new(top)), objects }
     }
 
     pub fn apply(&self, flat: &RecordBatch) -> Result<RecordBatch> {

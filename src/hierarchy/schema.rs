@@ -1,11 +1,15 @@
 //! The tables of a hierarchy, and the keys that their names imply.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::spec::loose;
 use crate::{Error, Result, names};
+
+/// As many as a join takes. Each level adds one or more, so this bounds the depth too.
+const MOST_KEY_COLUMNS: usize = 1024;
 
 /// One table of a [`Hierarchy`]: a `[[table]]` of its schema file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -111,15 +115,21 @@ impl Hierarchy {
     pub(super) fn check(&self) -> Result<()> {
         let refuse =
             |table: &TableDef, rule: &str| Err(Error::invalid(format!("table {}: {rule}", table.name)));
+        let mut positions = HashMap::new();
         for (position, table) in self.tables.iter().enumerate() {
+            if positions.insert(table.name.to_lowercase(), position).is_some() {
+                return refuse(table, "it is defined twice (case does not count in table names)");
+            }
+        }
+        let mut parents = Vec::new();
+        for table in &self.tables {
             let parent = table.name.rsplit_once('.').map(|(parent, _)| parent);
+            let position = parent.and_then(|parent| positions.get(&parent.to_lowercase()).copied());
+            parents.push(position);
             if table.path().iter().any(String::is_empty) {
                 return refuse(table, "a name is one or more words with dots between them");
             }
-            if self.position(&table.name)? != position {
-                return refuse(table, "it is defined twice (case does not count in table names)");
-            }
-            if let Some(parent) = parent.filter(|parent| self.position(parent).is_err()) {
+            if let Some(parent) = parent.filter(|_| position.is_none()) {
                 return refuse(
                     table,
                     &format!("its parent {parent} is not defined, so its primary key is not known"),
@@ -142,14 +152,20 @@ impl Hierarchy {
                 _ => {}
             }
         }
-        for table in &self.tables {
-            let key = self.primary_key(&table.name)?;
-            if let Some(twice) = (1..key.len()).find(|&index| key[..index].contains(&key[index])) {
-                let rule = format!(
-                    "{:?} is twice in its primary key; a child's key lists only its own columns",
-                    key[twice]
-                );
-                return refuse(table, &rule);
+        for (position, table) in self.tables.iter().enumerate() {
+            let mut key = HashSet::new();
+            let line = std::iter::successors(Some(position), |&child| parents[child]);
+            for column in line.flat_map(|position| &self.tables[position].key) {
+                if !key.insert(column) {
+                    let rule = "is twice in its primary key; a child's key lists only its own columns";
+                    return refuse(table, &format!("{column:?} {rule}"));
+                }
+                if key.len() > MOST_KEY_COLUMNS {
+                    return refuse(
+                        table,
+                        &format!("its primary key has more than {MOST_KEY_COLUMNS} columns"),
+                    );
+                }
             }
         }
         Ok(())

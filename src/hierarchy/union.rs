@@ -17,6 +17,7 @@ const MOST_ROWS: usize = i16::MAX as usize;
 pub(super) struct Branch {
     pub input: Input,
     pub key: Vec<Column>,
+    /// In ascending order.
     pub kept: Vec<Column>,
 }
 
@@ -85,7 +86,9 @@ pub(super) fn union(columns: &Columns, keys: Vec<SharedKey>, branches: Vec<Branc
     let keys = Arc::new(keys);
     let widened = branches.into_iter().map(|Branch { input, key, kept }| {
         let key = Vec::from_iter(key.iter().map(|&column| (column.index, columns.flat(column).clone())));
-        let sources = Vec::from_iter(all.iter().map(|column| kept.contains(column).then_some(column.index)));
+        let sources = Vec::from_iter(
+            all.iter().map(|column| kept.binary_search(column).is_ok().then_some(column.index)),
+        );
         let (keys, schema) = (keys.clone(), schema.clone());
         let mut padding = Padding::default();
         input.in_slices(MOST_ROWS).map(schema.clone(), move |batch| {

@@ -37,6 +37,7 @@ impl<T: Copy + Eq + Hash> Numbering<T> {
 impl Stored {
     /// All of a right side that joins yet unknown will probe, with its keys and their types.
     pub fn reusable(right: &SchemaRef, options: &Options) -> Result<(Self, Vec<usize>, KeyTypes)> {
+        value::check_nesting(right)?;
         let keys = columns::find_keys(right, Side::Right, options)?;
         let types = keys.iter().map(|&key| value::key_type(right.field(key), None)).collect::<Result<_>>()?;
         let types = KeyTypes { types, nulls_equal: columns::nulls_equal(options, keys.len())? };
@@ -48,6 +49,7 @@ impl Plan {
     /// `reused` is the right side of a table that is built already.
     pub fn bind(inputs: Both<&SchemaRef>, options: &Options, reused: Option<&Arc<Stored>>) -> Result<Self> {
         check_combinations(options)?;
+        value::check_nesting(inputs.left).and(value::check_nesting(inputs.right))?;
         let columns = Columns::new(inputs, options)?;
         let nulls_equal = columns::nulls_equal(options, columns.keys.left.len())?;
         let mut policy = options.how.policy();

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use arrow_array::types::Date32Type;
-use arrow_buffer::i256;
+use arrow_buffer::{IntervalMonthDayNano, i256};
 use arrow_cast::parse::{Parser, parse_interval_month_day_nano};
 
 use super::digits::{Digits, leading_digits};
@@ -68,7 +68,7 @@ impl Moment {
         if size == "P0D" {
             return Some(Self::default());
         }
-        let interval = parse_interval_month_day_nano(text).ok().filter(|interval| interval.months == 0)?;
+        let interval = read_interval(text).filter(|interval| interval.months == 0)?;
         let days = i128::from(interval.days) * SECONDS_PER_DAY * NANOS_PER_SECOND;
         Some(Self { nanos: days + i128::from(interval.nanoseconds), ..Self::default() })
     }
@@ -80,6 +80,25 @@ impl Moment {
         let is_more = self.has_finer_digits || units.wrapping_mul(unit) != self.nanos;
         (i256::from_i128(units), if is_more { Ordering::Greater } else { Ordering::Equal })
     }
+}
+
+/// Words such as `1 month 2.5 days`. Arrow takes a bare number for months, and cuts fractions off.
+pub(crate) fn read_interval(text: &str) -> Option<IntervalMonthDayNano> {
+    let is_exact = |after_point: &str| {
+        let (digits, rest) = after_point.split_at(leading_digits(after_point.as_bytes()).0.len());
+        let unit = parse_interval_month_day_nano(&format!("1 {}", rest.split_whitespace().next()?)).ok()?;
+        // A fraction of a year must be whole months. That of a month is taken of 30 days.
+        let parts = match (unit.months, unit.nanoseconds) {
+            (2.., _) => unit.months.into(),
+            (_, 0) => SECONDS_PER_DAY * NANOS_PER_SECOND,
+            (_, nanos) => nanos.into(),
+        };
+        let fraction = digits.parse::<i128>().ok()?.checked_mul(parts)?;
+        Some(fraction % 10i128.checked_pow(digits.len() as u32)? == 0)
+    };
+    let is_whole = text.trim_end().ends_with(char::is_alphabetic)
+        && text.split('.').skip(1).all(|after_point| is_exact(after_point) == Some(true));
+    parse_interval_month_day_nano(text).ok().filter(|_| is_whole)
 }
 
 /// A number of one or two digits below `limit`, and the text after it.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, make_array, new_null_array};
 use arrow_buffer::{BooleanBuffer, Buffer};
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType;
 
@@ -61,7 +62,28 @@ pub(super) fn pick(from: Conformed, picks: &dyn Array) -> Result<Conformed> {
 
 /// Arrow's cast, with failures as errors and not as NULLs.
 pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    let whole = to.is_string().then(|| with_all_digits(array)).flatten();
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    Ok(cast_with_options(whole.as_deref().unwrap_or(array), to, &options)?)
+}
+
+/// Arrow prints no more of a decimal than its type's digits, but DuckDB's `HUGEINT`, for one, has more.
+fn with_all_digits(array: &dyn Array) -> Option<ArrayRef> {
+    let wider = match *array.data_type() {
+        DataType::Decimal32(_, scale) => DataType::Decimal32(u8::MAX, scale),
+        DataType::Decimal64(_, scale) => DataType::Decimal64(u8::MAX, scale),
+        DataType::Decimal128(_, scale) => DataType::Decimal128(u8::MAX, scale),
+        DataType::Decimal256(_, scale) => DataType::Decimal256(u8::MAX, scale),
+        _ => return None,
+    };
+    array.to_data().into_builder().data_type(wider).build().ok().map(make_array)
+}
+
+/// One value, for a message.
+pub(crate) fn shown(array: &dyn Array, row: usize) -> Result<String> {
+    let value = decode(&array.slice(row, 1))?;
+    let value = with_all_digits(&value).unwrap_or(value);
+    Ok(ArrayFormatter::try_new(&value, &FormatOptions::new().with_null("NULL"))?.value(0).try_to_string()?)
 }
 
 fn to_fixed_binary(array: &ArrayRef, width: i32) -> Result<Conformed> {

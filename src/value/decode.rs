@@ -8,12 +8,12 @@ use arrow_array::types::{
     BinaryType, BinaryViewType, ByteArrayType, ByteViewType, Int16Type, Int32Type, Int64Type,
     LargeBinaryType, LargeUtf8Type, RunEndIndexType, StringViewType, UInt64Type, Utf8Type,
 };
-use arrow_array::{Array, ArrayRef, GenericByteViewArray, UInt64Array, make_array, new_null_array};
+use arrow_array::{Array, ArrayRef, GenericByteViewArray, UInt32Array, make_array, new_null_array};
 use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::DataType;
 
 use super::convert::cast;
-use crate::Result;
+use crate::{Error, Result, column};
 
 /// `array` without encodings at top level. Encoded text and binary become views of the same bytes.
 pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
@@ -34,9 +34,9 @@ pub(super) fn picks(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
         let runs = array.as_run::<R>();
         let mut picks = Vec::with_capacity(runs.len());
         for (run, end) in runs.run_ends().sliced_values().enumerate() {
-            picks.resize(end.as_usize(), run as u64);
+            picks.resize(end.as_usize(), run as u32);
         }
-        (runs.values_slice(), Arc::new(UInt64Array::from(picks)))
+        (runs.values_slice(), Arc::new(UInt32Array::from(picks)))
     }
     match array.data_type() {
         DataType::Dictionary(..) => {
@@ -53,11 +53,16 @@ pub(super) fn picks(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
 }
 
 /// The rows of `values` at `picks`, which may be NULL.
-pub(super) fn gather(values: &dyn Array, picks: &dyn Array) -> Result<ArrayRef> {
+pub(crate) fn gather(values: &dyn Array, picks: &dyn Array) -> Result<ArrayRef> {
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), picks.len()));
     }
-    Ok(arrow_select::take::take(values, picks, None)?)
+    let picks = cast(picks, &DataType::UInt32)?;
+    column::take(values, picks.as_primitive()).map_err(|_| too_large(values.data_type()))
+}
+
+pub(crate) fn too_large(data_type: &DataType) -> Error {
+    Error::data(format!("the values of one batch do not fit in one array of {data_type}"))
 }
 
 /// Its cost follows the rows, however many and however long the values are.

@@ -8,6 +8,7 @@ mod decode;
 mod digits;
 mod float;
 mod nested;
+mod nesting;
 mod parse;
 mod scaled;
 #[cfg(test)]
@@ -18,14 +19,15 @@ use std::cmp::Ordering;
 
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
-use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Field};
 
 pub(crate) use class::{Class, comparable, compared_as, decoded};
+pub(crate) use clock::read_interval;
 pub(crate) use common::{common_type, holding_both};
-pub(crate) use convert::cast;
 use convert::{Floats, convert};
-pub(crate) use decode::decode;
+pub(crate) use convert::{cast, shown};
+pub(crate) use decode::{decode, gather, too_large};
+pub(crate) use nesting::{MOST_LEVELS, check_nesting, child_types};
 pub(crate) use parse::{Unparsed, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;
 pub(crate) use vector::{bits_where, bits_where_pairs, values_of};
@@ -171,7 +173,7 @@ pub fn parse_text(text: &ArrayRef, column: &str, to: &DataType) -> Result<ArrayR
     let Some(row) = rests.and_then(|rests| rests.iter().position(|rest| rest.is_ne())) else {
         return Ok(values);
     };
-    let value = array_value_to_string(text, row)?;
+    let value = shown(text, row)?;
     let cause = format!("{value:?} does not fit in {to} exactly");
     Err(refuse(value, cause))
 }
@@ -204,7 +206,7 @@ pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match misfits.and_then(|misfits| misfits.set_indices().next()) {
         None => Ok(values),
         Some(row) => {
-            let value = array_value_to_string(array, row)?;
+            let value = shown(array, row)?;
             Err(Error::data(format!("overflow: {value} does not fit in {to}")))
         }
     }

@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_buffer::{BooleanBufferBuilder, i256};
 use arrow_schema::DataType;
 
-use super::clock::Moment;
+use super::clock::{Moment, read_interval};
 use super::convert::{Floats, cast, convert};
 use super::digits::{Digits, read_float};
 use super::scaled::{Saturating, Scaled};
@@ -144,7 +144,8 @@ fn intervals(text: &ArrayRef, to: &DataType) -> Result<ArrayRef, Unparsed> {
     let values = arrow_cast::cast(text, to).map_err(Error::from)?;
     let mut rows = 0..text.len();
     each_row(text, "an interval such as 1 month 2 days", &mut |row| {
-        (values.is_valid(rows.next()?) == row.is_some()).then_some(())
+        let is_held = values.is_valid(rows.next()?);
+        row.is_none_or(|row| is_held && read_interval(row).is_some()).then_some(())
     })?;
     Ok(values)
 }

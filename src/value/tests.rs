@@ -5,6 +5,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int8Type, Int32Type, Int64Type};
 use arrow_array::*;
 use arrow_buffer::{Buffer, i256};
+use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType::*;
 use arrow_schema::TimeUnit::*;
 
@@ -221,6 +222,15 @@ fn untyped_text_loses_nothing() {
         ["2024-01-31T10:30:00Z", "!"]
     );
     assert_eq!(read(&["PT1.5S", "-PT2S", "2 minutes"], &Duration(Second)).unwrap(), ["!", "-PT2S", "PT120S"]);
+    assert_eq!(
+        read(&["1.5 minutes", "0.001 seconds"], &Duration(Millisecond)).unwrap(),
+        ["PT90S", "PT0.001S"]
+    );
+    for to in [Duration(Second), Interval(arrow_schema::IntervalUnit::MonthDayNano)] {
+        for inexact in ["0.5", "1 day 0.5", "1.0000000001 seconds", "1.5 nanoseconds", "0.01 years"] {
+            assert!(read(&[inexact], &to).is_err(), "{inexact} as {to}");
+        }
+    }
     for (text, to) in [
         ("A9", Int64),
         ("", Float64),
@@ -231,4 +241,11 @@ fn untyped_text_loses_nothing() {
     ] {
         assert_eq!(read(&[text], &to).unwrap_err().bad_value().unwrap().value, text);
     }
+}
+
+#[test]
+fn a_dictionary_of_empty_values_keeps_its_rows() {
+    let empty = FixedSizeBinaryArray::try_new_with_len(0, Buffer::default(), None, 1).unwrap();
+    let coded = DictionaryArray::new(Int8Array::from(vec![0, 0]), Arc::new(empty));
+    assert_eq!(probed(coded, &FixedSizeBinary(0)), ["", ""]);
 }

@@ -11,8 +11,9 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef, UnionFields, UnionMode};
 
 use super::release::Owner;
-use super::schema::{child_types, pointee};
+use super::schema::pointee;
 use super::{ArrowArray, Parking};
+use crate::value::child_types;
 use crate::{Error, ErrorKind, column};
 
 /// Why an array is refused.
@@ -215,7 +216,8 @@ impl Importer {
             let size = usize::try_from(size).map_err(|_| format!("a data buffer has the size {size}"))?;
             self.bytes(array, 2 + index, 0..size, 1)
         });
-        [self.slots(array, 1, 16, rows)].into_iter().chain(data).collect()
+        let views = without_junk(self.slots(array, 1, 16, rows)?, self.validity(array, rows)?);
+        [Ok(views)].into_iter().chain(data).collect()
     }
 
     fn slots(&self, array: &ArrowArray, index: usize, width: usize, rows: &Range<usize>) -> Checked<Buffer> {
@@ -248,6 +250,17 @@ impl Importer {
             Buffer::from_slice_ref(buffer.as_slice())
         })
     }
+}
+
+/// The format lets a NULL have any view, but arrow-rs follows them all.
+fn without_junk(views: Buffer, nulls: Option<NullBuffer>) -> Buffer {
+    let Some(is_null) = nulls.map(|nulls| !nulls.inner()) else { return views };
+    if is_null.set_indices().all(|row| views.typed_data::<u128>()[row] == 0) {
+        return views;
+    }
+    let mut views = views.typed_data::<u128>().to_vec();
+    is_null.set_indices().for_each(|row| views[row] = 0);
+    Buffer::from_vec(views)
 }
 
 /// Where the rows `wanted` lie in the array's buffers.

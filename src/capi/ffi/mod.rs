@@ -5,6 +5,7 @@
 
 mod array;
 mod export;
+mod metadata;
 mod release;
 mod schema;
 mod stream;

@@ -7,10 +7,9 @@ use arrow_schema::ffi::Flags;
 use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::ArrowSchema;
+use super::metadata::{self, Entries};
+use crate::value::{MOST_LEVELS, child_types};
 use crate::{Error, Result};
-
-/// Code recurses over types, so their depth is bounded. Arrow's own readers stop here too.
-const MOST_LEVELS: usize = 64;
 
 /// The columns that a host's schema describes. The host keeps the schema.
 pub(crate) fn import_schema(schema: &ArrowSchema) -> Result<SchemaRef> {
@@ -18,7 +17,7 @@ pub(crate) fn import_schema(schema: &ArrowSchema) -> Result<SchemaRef> {
     if schema.release.is_none() {
         return Err(refuse("it was already released".into()));
     }
-    check_pointers(schema, 0).map_err(refuse)?;
+    let schema = &checked_copy(schema, 0).map_err(refuse)?;
     if schema.format() != "+s" {
         return Err(refuse(format!(
             "an input is a struct of columns, but its format is {:?}",
@@ -33,8 +32,8 @@ pub(crate) fn import_schema(schema: &ArrowSchema) -> Result<SchemaRef> {
     Ok(Arc::new(schema))
 }
 
-/// Rules out what makes arrow-rs's parser panic.
-fn check_pointers(schema: &ArrowSchema, level: usize) -> Result<(), String> {
+/// A copy without what makes arrow-rs's parser panic, fail or drop metadata.
+fn checked_copy(schema: &ArrowSchema, level: usize) -> Result<ArrowSchema, String> {
     if level > MOST_LEVELS {
         return Err(format!("types nest more than {MOST_LEVELS} levels deep"));
     }
@@ -48,12 +47,20 @@ fn check_pointers(schema: &ArrowSchema, level: usize) -> Result<(), String> {
     if schema.n_children != expected {
         return Err(format!("field {name:?} of format {format:?} has {} children", schema.n_children));
     }
-    for index in 0..schema.n_children as usize {
+    let children = (0..schema.n_children as usize).map(|index| {
         // SAFETY: the interface has `children` hold `n_children` pointers to schemas.
         let child = unsafe { pointee(schema.children, index) };
-        check_pointers(child.ok_or_else(|| format!("field {name:?} has a NULL child"))?, level + 1)?;
-    }
-    schema.dictionary().map_or(Ok(()), |values| check_pointers(values, level + 1))
+        checked_copy(child.ok_or_else(|| format!("field {name:?} has a NULL child"))?, level + 1)
+    });
+    let children = children.collect::<Result<_, _>>()?;
+    let dictionary = schema.dictionary().map(|values| checked_copy(values, level + 1)).transpose()?;
+    let of_dictionary = dictionary.as_ref().and_then(|values| values.metadata().ok()).unwrap_or_default();
+    let entries =
+        metadata::import(schema, of_dictionary).map_err(|cause| format!("field {name:?}: {cause}"))?;
+    ArrowSchema::try_new(format, children, dictionary)
+        .and_then(|copy| copy.with_name(name)?.with_metadata(entries))
+        .and_then(|copy| copy.with_flags(Flags::from_bits_truncate(schema.flags)))
+        .map_err(|cause| cause.to_string())
 }
 
 /// Item `index` of a list of pointers, unless the list or the item is NULL.
@@ -86,45 +93,26 @@ fn check_type(data_type: &DataType) -> Result<(), String> {
     child_types(data_type).into_iter().try_for_each(check_type)
 }
 
-/// The types of the children, or of a dictionary's values.
-pub(super) fn child_types(data_type: &DataType) -> Vec<&DataType> {
-    use DataType::*;
-    match data_type {
-        List(item)
-        | LargeList(item)
-        | ListView(item)
-        | LargeListView(item)
-        | FixedSizeList(item, _)
-        | Map(item, _) => {
-            vec![item.data_type()]
-        }
-        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
-        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
-        RunEndEncoded(ends, values) => vec![ends.data_type(), values.data_type()],
-        Dictionary(_, values) => vec![values],
-        _ => Vec::new(),
-    }
-}
-
 /// `schema` for a host, which must release it.
 pub fn export_schema(schema: &Schema) -> Result<ArrowSchema> {
     let mut exported = ArrowSchema::try_from(schema)?;
-    restore_flags(&mut exported, &DataType::Struct(schema.fields().clone()));
+    restore(&mut exported, &DataType::Struct(schema.fields().clone()), Entries::new())?;
     Ok(exported)
 }
 
 /// arrow-rs drops the flag of a map with sorted keys, and says that no dictionary holds a NULL.
-fn restore_flags(schema: &mut ArrowSchema, data_type: &DataType) {
+fn restore(schema: &mut ArrowSchema, data_type: &DataType, added: Entries) -> Result<()> {
+    let of_dictionary = metadata::restore(schema, added)?;
     if matches!(data_type, DataType::Map(_, true)) {
         schema.flags |= Flags::MAP_KEYS_SORTED.bits();
     }
-    for (index, child_type) in child_types(data_type).into_iter().enumerate() {
-        // SAFETY: arrow-rs made `schema` from `data_type`, so it owns this dictionary or child.
-        let child =
-            unsafe { schema.dictionary.as_mut().unwrap_or_else(|| &mut **schema.children.add(index)) };
-        if !schema.dictionary.is_null() {
-            child.flags |= Flags::NULLABLE.bits();
-        }
-        restore_flags(child, child_type);
+    // SAFETY: arrow-rs made `schema`, so it owns its dictionary.
+    if let (Some(values), DataType::Dictionary(_, of)) = (unsafe { schema.dictionary.as_mut() }, data_type) {
+        values.flags |= Flags::NULLABLE.bits();
+        return restore(values, of, of_dictionary);
     }
+    child_types(data_type).into_iter().enumerate().try_for_each(|(index, of)| {
+        // SAFETY: arrow-rs made `schema` from `data_type`, so it owns this child.
+        restore(unsafe { &mut **schema.children.add(index) }, of, Entries::new())
+    })
 }

@@ -65,6 +65,40 @@ fn sorted_maps_stay_sorted() {
     assert_eq!(*import_schema(&export_schema(&schema).unwrap()).unwrap(), schema);
 }
 
+/// Metadata of one entry, as the interface writes it.
+fn one_entry(key: &[u8], value: &[u8]) -> Vec<u8> {
+    let count = |count: usize| (count as i32).to_ne_bytes();
+    [&count(1), &count(key.len()), key, &count(value.len()), value].concat()
+}
+
+#[test]
+fn metadata_of_any_bytes_and_of_a_dictionary_leaves_as_it_came() {
+    let entries =
+        [one_entry(b"k\xff", b"v"), one_entry(b"pickle", b"\x80\0\xc3"), one_entry("é".as_bytes(), b"")];
+    let coded = DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into());
+    let mut given = export_schema(&schema_of(&coded)).unwrap();
+    given.metadata = entries[0].as_ptr().cast();
+    // SAFETY: the schema has this child and dictionary, and its release callback does not read `metadata`.
+    unsafe {
+        (**given.children).metadata = entries[1].as_ptr().cast();
+        (*(**given.children).dictionary).metadata = entries[2].as_ptr().cast();
+    }
+    let back = export_schema(&import_schema(&given).unwrap()).unwrap();
+    for (schema, entry) in [&back, back.child(0), back.child(0).dictionary().unwrap()].iter().zip(&entries) {
+        // SAFETY: metadata that has the entry is at least that long.
+        assert_eq!(unsafe { std::slice::from_raw_parts(schema.metadata.cast::<u8>(), entry.len()) }, entry);
+    }
+}
+
+#[test]
+fn the_view_of_a_null_may_be_junk() {
+    let views = [u128::MAX, 1 | u128::from(b'a') << 32];
+    let result = altered(StringViewArray::from(vec![None, Some("a")]), Checks::Contents, |array| {
+        set_buffer(array, 1, views.as_ptr().cast())
+    });
+    assert_eq!(result.unwrap(), ["NULL", "a"]);
+}
+
 #[test]
 fn a_misaligned_decimal_is_copied() {
     let shifted = Buffer::from_slice_ref([0_i64, 7, 0]);
@@ -148,7 +182,7 @@ fn unsound_schemas_are_refused() {
     assert!(refusal(&DataType::FixedSizeBinary(-1)).contains("not an Arrow type"));
     assert!(
         refusal(&(0..70).fold(DataType::Int8, |item, _| DataType::new_list(item, true)))
-            .contains("64 levels")
+            .contains("60 levels")
     );
     let childless = ArrowSchema::try_new("+l", vec![], None).unwrap();
     assert!(import_schema(&childless).unwrap_err().to_string().contains("0 children"));
