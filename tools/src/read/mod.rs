@@ -19,6 +19,8 @@ use arrow_schema::{FieldRef, Fields, Schema};
 use encoding_rs::Encoding;
 
 pub use column::{Column, Conversion, STRICT, is_text, number_type};
+#[cfg(feature = "fuzzed")]
+pub use csv::fuzzed;
 pub use json::{JSON_TEXT, is_json_text};
 pub use stream::Batches;
 

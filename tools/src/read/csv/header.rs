@@ -22,6 +22,8 @@ pub struct Row {
     pub end: usize,
     line: u64,
     is_utf8: bool,
+    /// Whether a quote encloses no whole field, as when the wrong separator cuts one up.
+    has_stray_quotes: bool,
 }
 
 impl Row {
@@ -40,18 +42,24 @@ pub fn find(chunks: &mut Chunks, name: &str, keys: &[String], separators: &[u8])
     loop {
         let (bytes, ended) = chunks.peek(size)?;
         refuse_binary(bytes, name)?;
-        let newline = newline_of(bytes);
+        let newline = newline_of(bytes, ended, separators);
         let head = if ended { &[bytes, &[newline]].concat() } else { bytes };
         let readings: Vec<Vec<Row>> =
             separators.iter().map(|&separator| first_rows(head, Dialect { separator, newline })).collect();
         let found = readings.iter().filter_map(|rows| {
             rows.iter().position(|row| row.keys_held(keys) == keys.len()).map(|at| (&rows[at], &rows[..at]))
         });
-        if let Some((header, above)) = found.min_by_key(|(row, _)| (row.line, Reverse(row.fields.len()))) {
+        let rank = |row: &Row| (row.line, row.has_stray_quotes, Reverse(row.fields.len()));
+        if let Some((header, above)) = found.min_by_key(|(row, _)| rank(row)) {
             check(header, above, name)?;
             return Ok(Row { end: header.end.min(bytes.len()), ..header.clone() });
         }
-        if ended || size >= MOST_HEAD_BYTES || readings.iter().all(|rows| rows.len() == MOST_ROWS) {
+        let is_last_try = size >= MOST_HEAD_BYTES;
+        ensure!(
+            ended || !is_last_try || readings.iter().any(|rows| !rows.is_empty()),
+            "{name} has no header: its first row is longer than the limit of 16 MiB; is a quote never closed?"
+        );
+        if ended || is_last_try || readings.iter().all(|rows| rows.len() == MOST_ROWS) {
             return Err(no_header(&readings, name, keys, head));
         }
         size *= 4;
@@ -71,10 +79,19 @@ fn refuse_binary(bytes: &[u8], name: &str) -> Result<()> {
     bail!("{name} is {what}; name its format with --left-format or --right-format, or by its extension")
 }
 
-fn newline_of(bytes: &[u8]) -> u8 {
-    let first_end = memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len());
+/// The first line end outside quotes decides.
+fn newline_of(bytes: &[u8], ended: bool, separators: &[u8]) -> u8 {
+    let (mut is_quoted, mut may_open) = (false, true);
+    let ends_line = |byte: &u8| {
+        let toggles = *byte == b'"' && (is_quoted || may_open);
+        is_quoted ^= toggles;
+        may_open = toggles || separators.contains(byte);
+        !is_quoted && matches!(byte, b'\r' | b'\n')
+    };
+    let first_end = bytes.iter().position(ends_line).unwrap_or(bytes.len());
     let after_returns = bytes[first_end..].iter().find(|&&byte| byte != b'\r');
-    if after_returns.is_none_or(|&byte| byte == b'\n') { b'\n' } else { b'\r' }
+    let is_return = after_returns.map_or(ended && first_end < bytes.len(), |&byte| byte != b'\n');
+    if is_return { b'\r' } else { b'\n' }
 }
 
 fn first_rows(bytes: &[u8], dialect: Dialect) -> Vec<Row> {
@@ -85,19 +102,25 @@ fn first_rows(bytes: &[u8], dialect: Dialect) -> Vec<Row> {
         let end = starts[starts.len() - 1] as usize;
         let text = &bytes[starts[0] as usize..end];
         let fields = starts.windows(2).take(MOST_COLUMNS + 1);
-        let fields = fields.map(|field| value_of(&bytes[field[0] as usize..field[1] as usize - 1])).collect();
-        let row = Row { dialect, fields, end, line, is_utf8: str::from_utf8(text).is_ok() };
+        let values = fields.map(|field| value_of(&bytes[field[0] as usize..field[1] as usize - 1]));
+        let (fields, strays): (_, Vec<bool>) = values.unzip();
+        let (is_utf8, has_stray_quotes) = (str::from_utf8(text).is_ok(), strays.contains(&true));
+        let row = Row { dialect, fields, end, line, is_utf8, has_stray_quotes };
         line += memchr::memchr_iter(dialect.newline, text).count() as u64;
         row
     });
     rows.filter(|row| row.filled() > 0).take(MOST_ROWS).collect()
 }
 
-fn value_of(field: &[u8]) -> String {
+/// Its text, and whether it has a stray quote.
+fn value_of(field: &[u8]) -> (String, bool) {
     let field = field.strip_suffix(b"\r").unwrap_or(field);
     let mut value = Vec::new();
     let is_quoted = field.starts_with(b"\"") && unquote(field, &mut value).is_some();
-    String::from_utf8_lossy(if is_quoted { &value } else { field }).into()
+    (
+        String::from_utf8_lossy(if is_quoted { &value } else { field }).into(),
+        !is_quoted && field.contains(&b'"'),
+    )
 }
 
 fn check(header: &Row, above: &[Row], name: &str) -> Result<()> {

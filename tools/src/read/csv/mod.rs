@@ -1,6 +1,8 @@
 //! CSV and TSV.
 
 mod decode;
+#[cfg(any(test, feature = "fuzzed"))]
+pub mod fuzzed;
 mod header;
 mod scan;
 
