@@ -188,7 +188,39 @@ static void a_hierarchy_is_joined(void) {
   FAILS(KW_INVALID, "2 tables", kw_hierarchy_join(schema, query, inputs, 1, NULL, &joined, NULL));
 }
 
+static int endless_type(struct ArrowArrayStream *stream, struct ArrowSchema *out) {
+  static struct ArrowSchema list, *item = &list;
+  list = (struct ArrowSchema){"+l", "k", NULL, 0, 1, &item, NULL, release_schema, NULL};
+  stream_schema(stream, out);
+  out->children[0] = &list;
+  return 0;
+}
+
+static void what_is_past_a_limit_is_refused(void) {
+  enum { KEYS = 1025, LEVELS = 1000000 };
+  static char nested[LEVELS + 1];
+  const char *keys[KEYS];
+  for (int i = 0; i < KEYS; i++) keys[i] = "k";
+  struct ArrowArrayStream joined, endless;
+  kw_table *table;
+  kw_options *options = options_for("inner");
+  int_table_stream(&RIGHT, 1, &endless);
+  endless.get_schema = endless_type;
+  FAILS(KW_INVALID, "more than 60 levels", kw_table_build(&endless, options, &table));
+  OK(kw_options_set_text(options, "filter", memset(nested, '(', LEVELS)));
+  FAILS(KW_INVALID, "nested at most 100", start(&LEFT, &RIGHT, options, &joined, NULL));
+  OK(kw_options_set_json(options, "filter", "null"));
+  OK(kw_options_set_number(options, "threads", UINT64_MAX));
+  FAILS(KW_INVALID, "from 1 to 4096", start(&LEFT, &RIGHT, options, &joined, NULL));
+  OK(kw_options_set_json(options, "threads", "null"));
+  OK(kw_options_set_names(options, "on", keys, KEYS));
+  FAILS(KW_INVALID, "at most 1024 keys", start(&LEFT, &RIGHT, options, &joined, NULL));
+  FAILS(KW_INVALID, "recursion limit", kw_options_set_json(options, "on", memset(nested, '[', LEVELS)));
+  kw_options_free(options);
+}
+
 int main(void) {
+  what_is_past_a_limit_is_refused();
   a_join_gives_rows_figures_and_a_plan();
   inputs_are_released_on_every_path();
   tables_are_reused();

@@ -56,9 +56,12 @@ using Text = Handle<char>;
 // Calls a function whose last parameter receives a handle: `make<Lane>(kw_lane_new, probe.get())`.
 template <class Result, class Function, class... Arguments>
 Result make(Function function, Arguments... arguments) {
-  typename Result::pointer handle = nullptr;
-  check(function(arguments..., &handle));
-  return Result(handle);
+  // GCC 12 takes text that was read from a plain local pointer for a pointer to that local.
+  struct {
+    typename Result::pointer handle = nullptr;
+  } out;
+  check(function(arguments..., &out.handle));
+  return Result(out.handle);
 }
 
 // An Arrow struct that is released with this object, unless a call has taken it.

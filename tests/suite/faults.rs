@@ -1,5 +1,7 @@
 //! One fault at each place of a small join. It gives the right rows or a clear error, and leaves nothing.
+#![cfg(target_os = "linux")]
 
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +12,7 @@ use fastrand::Rng;
 use keyweld::{Control, Error, ErrorKind, Input, Joined, PairCondition, Result, Side};
 
 use crate::model::{Case, for_seeds, pick};
+use crate::process::{alone, assert_threads_return_to, own_name, status};
 use crate::support::{MIB, Pool, assert_no_trace_in, count, counting, drain, on_k};
 
 /// Springs at one numbered call.
@@ -34,6 +37,20 @@ impl Trap {
     }
 }
 
+/// Runs `test` in a process of its own, with a spill folder and a check that a join has left nothing.
+fn watched(test: impl FnOnce(&Path, &dyn Fn(&Pool))) {
+    alone(&own_name(), |folder| {
+        let (threads, kibibytes) = (status("Threads"), status("VmData"));
+        test(folder, &|pool| {
+            assert_eq!(pool.reserved(), 0);
+            assert_no_trace_in(folder);
+            assert_threads_return_to(threads);
+            // The C library keeps some stacks and heaps. Lost blocks would add up over the thousands of joins.
+            assert!(status("VmData") < kibibytes + 128 * 1024, "memory is still mapped");
+        });
+    });
+}
+
 /// Runs joins with the traps 0, 1, 2 and so on, until one lies beyond the end of its join.
 /// An error must say `cause`, and a join whose trap has sprung may succeed only if it `may_pass`.
 fn at_every_place(
@@ -41,30 +58,35 @@ fn at_every_place(
     may_pass: bool,
     start: impl Fn(&mut Case, &mut Rng, &Arc<Trap>) -> Result<Joined>,
 ) {
-    let (folder, mut errors) = (tempfile::tempdir().unwrap(), 0);
-    let ran_all = for_seeds(60, |rng| {
-        let mut case = Case::random(rng, 24).spilling(rng);
-        case.options.spill_dir = Some(folder.path().into());
-        let usual = case.options.clone();
-        for number in 0.. {
-            let (trap, pool) = (Arc::new(Trap { number, calls: 0.into() }), Pool::unlimited());
-            case.options = keyweld::Options { memory_pool: Some(pool.clone()), ..usual.clone() };
-            let outcome = start(&mut case, &mut rng.clone(), &trap).and_then(|mut joined| drain(&mut joined));
-            assert_eq!(pool.reserved(), 0, "{case:?}");
-            assert_no_trace_in(folder.path());
-            if outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)) {
-                errors += 1;
-                continue;
+    watched(|folder, assert_nothing_is_left| {
+        let mut errors = 0;
+        let ran_all = for_seeds(60, |rng| {
+            let mut case = Case::random(rng, 24).spilling(rng);
+            case.options.spill_dir = Some(folder.into());
+            let usual = case.options.clone();
+            for number in 0.. {
+                let (trap, pool) = (Arc::new(Trap { number, calls: 0.into() }), Pool::unlimited());
+                case.options = keyweld::Options { memory_pool: Some(pool.clone()), ..usual.clone() };
+                let outcome =
+                    start(&mut case, &mut rng.clone(), &trap).and_then(|mut joined| drain(&mut joined));
+                assert_nothing_is_left(&pool);
+                if outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)) {
+                    errors += 1;
+                    continue;
+                }
+                let has_sprung = trap.calls.load(SeqCst) > number;
+                assert!(
+                    may_pass || !has_sprung || outcome.is_err(),
+                    "fault {number} went unnoticed\n{case:?}"
+                );
+                case.check(outcome);
+                if !has_sprung {
+                    break;
+                }
             }
-            let has_sprung = trap.calls.load(SeqCst) > number;
-            assert!(may_pass || !has_sprung || outcome.is_err(), "fault {number} went unnoticed\n{case:?}");
-            case.check(outcome);
-            if !has_sprung {
-                break;
-            }
-        }
+        });
+        assert!(!ran_all || errors > 10, "only {errors} joins failed");
     });
-    assert!(!ran_all || errors > 10, "only {errors} joins failed");
 }
 
 #[test]
@@ -165,24 +187,50 @@ fn the_host_reclaims_memory() {
 
 #[test]
 fn a_reservation_is_refused() {
-    let mut spills = 0;
-    let ran_all = for_seeds(40, |rng| {
-        let (mut case, refusals) = (Case::random(rng, 30), pick(rng, &[1, usize::MAX]));
-        for number in 0.. {
-            let pool = Pool::new(u64::MAX, number..number.saturating_add(refusals));
-            case.options.memory_pool = Some(pool.clone());
-            match case.start(&mut rng.clone()) {
-                // Only the least working memory cannot be done without.
-                Err(error) if refusals > 1 => assert_eq!(error.kind(), ErrorKind::Memory, "{error}"),
-                started => spills += case.verify(started).spill_rounds.min(1),
+    watched(|folder, assert_nothing_is_left| {
+        let mut spills = 0;
+        let ran_all = for_seeds(40, |rng| {
+            let (mut case, refusals) = (Case::random(rng, 30), pick(rng, &[1, usize::MAX]));
+            case.options.spill_dir = Some(folder.into());
+            for number in 0.. {
+                let pool = Pool::new(u64::MAX, number..number.saturating_add(refusals));
+                case.options.memory_pool = Some(pool.clone());
+                match case.start(&mut rng.clone()) {
+                    // Only the least working memory cannot be done without.
+                    Err(error) if refusals > 1 => assert_eq!(error.kind(), ErrorKind::Memory, "{error}"),
+                    started => spills += case.verify(started).spill_rounds.min(1),
+                }
+                assert_nothing_is_left(&pool);
+                if pool.requests.load(SeqCst) <= number {
+                    break;
+                }
             }
-            assert_eq!(pool.reserved(), 0, "{case:?}");
-            if pool.requests.load(SeqCst) <= number {
-                break;
-            }
-        }
+        });
+        assert!(!ran_all || spills > 10, "only {spills} joins spilled");
     });
-    assert!(!ran_all || spills > 10, "only {spills} joins spilled");
+}
+
+#[test]
+fn random_joins_on_many_threads_compete_for_one_pool() {
+    watched(|folder, assert_nothing_is_left| {
+        let (pool, finished) = (Pool::new(6 * MIB, 0..0), AtomicU64::new(0));
+        let run = |thread: u64| {
+            for_seeds(100, |rng| {
+                let rng = &mut Rng::with_seed(rng.u64(..) ^ thread);
+                let mut case = Case::random(rng, 60);
+                (case.options.memory_pool, case.options.spill_dir) =
+                    (Some(pool.clone() as _), Some(folder.into()));
+                match case.start(rng) {
+                    // The others hold all, and a join does not wait for its least working memory.
+                    Err(error) if error.kind() == ErrorKind::Memory => {}
+                    started => _ = (case.verify(started), finished.fetch_add(1, SeqCst)),
+                }
+            })
+        };
+        std::thread::scope(|scope| (0..8).for_each(|thread| drop(scope.spawn(move || run(thread)))));
+        assert_nothing_is_left(&pool);
+        assert!(finished.into_inner() > 0);
+    });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Drives the operator as a host would, in a random order of pushes, pulls, reclaims and drops.
+//! Drives the operator as a host would, in a random order of pushes, pulls, reclaims, drops and a cancel.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -31,6 +31,8 @@ struct Host<'a> {
     /// Memory is reclaimed once in this many steps.
     patience: u32,
     drops_lanes: bool,
+    /// The join is cancelled when this many steps have passed.
+    steps_to_cancel: i64,
     has_lost_rows: bool,
     /// Whether a probe row must leave by its own lane.
     is_separate: bool,
@@ -62,7 +64,10 @@ impl Host<'_> {
     }
 
     fn meddle(&mut self, control: &Control) -> Result<()> {
-        if one_in(self.rng, self.patience) {
+        self.steps_to_cancel -= 1;
+        if self.steps_to_cancel == 0 {
+            control.cancel();
+        } else if one_in(self.rng, self.patience) {
             control.reclaim(pick(self.rng, &[1, 1000, usize::MAX]))?;
         }
         Ok(())
@@ -175,12 +180,14 @@ fn any_order_of_calls_gives_the_oracles_rows() {
         (options.memory_pool, options.spill_dir) = (Some(pool.clone() as _), Some(folder.path().into()));
         let (patience, drops_lanes, is_separate) =
             (pick(rng, &[3, 20, 60, u32::MAX]), one_in(rng, 5), rng.bool());
+        let steps_to_cancel = if one_in(rng, 6) { rng.i64(1..100) } else { i64::MAX };
         let (owners, outputs) = Default::default();
         let mut host = Host {
             case: &case,
             rng,
             patience,
             drops_lanes,
+            steps_to_cancel,
             has_lost_rows: false,
             is_separate,
             owners,
@@ -191,6 +198,7 @@ fn any_order_of_calls_gives_the_oracles_rows() {
         assert_eq!(pool.reserved(), 0, "{case:?}");
         assert_no_trace_in(folder.path());
         match (host.has_lost_rows, outcome.map(|()| host.outputs.concat())) {
+            (_, Err(error)) if host.steps_to_cancel <= 0 && error.kind() == ErrorKind::Cancelled => {}
             (false, outcome) => {
                 case.options.ordered = false;
                 case.check(outcome);

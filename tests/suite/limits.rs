@@ -40,7 +40,7 @@ fn sixteen_mib_are_enough_at_any_thread_count_and_batch_size() {
         let left = side(0).with_hook(move || {
             calls += 1;
             if calls % 16 == 0 {
-                seen.fetch_max(open_files(&path), SeqCst);
+                seen.fetch_max(open_files(&path).len(), SeqCst);
             }
             Ok(())
         });

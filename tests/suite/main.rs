@@ -1,6 +1,7 @@
 //! The integration tests of the library, in one binary because linking is slow.
 
 mod faults;
+mod fuzzed;
 mod hierarchy;
 mod hierarchy_oracle;
 mod interface;
@@ -16,4 +17,5 @@ mod random;
 mod results;
 mod reuse;
 mod runtime_filter;
+mod sizes;
 mod support;

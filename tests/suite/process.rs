@@ -38,6 +38,18 @@ pub fn alone(name: &str, work: impl FnOnce(&Path)) {
     assert_eq!(run_alone(name, work).code(), Some(42));
 }
 
+/// The name of the test that is running.
+pub fn own_name() -> String {
+    std::thread::current().name().unwrap().into()
+}
+
+/// The system lists a thread for a moment after it has been joined.
+pub fn assert_threads_return_to(count: u64) {
+    let waits = (0..10_000).take_while(|_| status("Threads") != count);
+    waits.for_each(|_| std::thread::sleep(Duration::from_millis(1)));
+    assert_eq!(status("Threads"), count, "a thread is left");
+}
+
 /// A number from `/proc/self/status`.
 pub fn status(name: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -49,7 +61,7 @@ pub fn status(name: &str) -> u64 {
 fn spilling_join(folder: &Path) -> Joined {
     let options = Options { threads: Some(4), spill_dir: Some(folder.into()), ..limited(Inner) };
     let mut joined = join(counting(200_000, 64), counting(200_000, 64), &options).unwrap();
-    assert!(joined.next_batch().unwrap().is_some() && open_files(folder) > 0);
+    assert!(joined.next_batch().unwrap().is_some() && !open_files(folder).is_empty());
     joined
 }
 
@@ -60,9 +72,7 @@ fn a_dropped_join_leaves_no_thread_or_file() {
         assert!(status("Threads") > threads);
         drop(joined);
         assert_no_trace_in(folder);
-        // The system lists a thread for a moment after it has been joined.
-        let mut waits = (0..1000).map(|_| std::thread::sleep(Duration::from_millis(5)));
-        assert!(waits.any(|()| status("Threads") == threads));
+        assert_threads_return_to(threads);
     });
 }
 

@@ -1,7 +1,7 @@
 //! What many tests need: batches and streams in, rows as text out, and a watch on what a join holds.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -113,15 +113,16 @@ pub fn joined(left: impl Into<Input>, right: impl Into<Input>, options: &Options
     rows.join(" ")
 }
 
-/// How many files of `folder` this process has open, where the system tells.
-pub fn open_files(folder: &Path) -> usize {
+/// The way to each file of `folder` that this process has open, where the system tells.
+pub fn open_files(folder: &Path) -> Vec<PathBuf> {
     let links = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    links.filter(|link| link.path().read_link().is_ok_and(|file| file.starts_with(folder))).count()
+    let is_inside = |link: &PathBuf| link.read_link().is_ok_and(|file| file.starts_with(folder));
+    links.map(|link| link.path()).filter(is_inside).collect()
 }
 
 pub fn assert_no_trace_in(folder: &Path) {
     assert_eq!(std::fs::read_dir(folder).unwrap().count(), 0, "a spill file has a name");
-    assert_eq!(open_files(folder), 0, "a spill file is still open");
+    assert!(open_files(folder).is_empty(), "a spill file is still open");
     let mappings = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
     assert!(!mappings.contains(folder.to_str().unwrap()), "a spill file is still mapped");
 }
