@@ -60,7 +60,9 @@ struct Address {
     host: Option<String>,
 }
 
+// Its group would have the name that the role's own has.
 #[derive(Args)]
+#[group(skip)]
 struct Scheduler {
     /// The scheduler's port; 0 takes a free one
     #[arg(long, default_value_t = SCHEDULER_PORT)]
