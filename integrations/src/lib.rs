@@ -1,9 +1,4 @@
-//! Keyweld as the hash join of DataFusion and Ballista.
-//!
-//! ```
-//! # use datafusion::prelude::SessionContext;
-//! let context = keyweld_datafusion::with_keyweld(SessionContext::new());
-//! ```
+//! Keyweld as the hash join of DataFusion and Ballista. Start with [`with_keyweld`].
 #![warn(missing_docs)]
 
 mod config;
@@ -11,6 +6,10 @@ mod join;
 mod rule;
 
 pub mod cluster;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/datafusion.md")]
+struct ManualPage;
 
 pub use config::KeyweldConfig;
 pub use join::KeyweldJoinExec;

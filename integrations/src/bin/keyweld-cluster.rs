@@ -1,7 +1,9 @@
 //! Ballista's scheduler and executor, with Keyweld registered.
 
 use std::error::Error;
+use std::fs::Permissions;
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
@@ -168,7 +170,9 @@ impl Address {
 
 impl Resources {
     fn folder(&self) -> Result<tempfile::TempDir> {
-        Ok(tempfile::Builder::new().prefix("keyweld-").tempdir_in(&self.work_dir)?)
+        // Shuffle files hold the tables' rows, and a temporary folder is by default open to all.
+        let private = Permissions::from_mode(0o700);
+        Ok(tempfile::Builder::new().prefix("keyweld-").permissions(private).tempdir_in(&self.work_dir)?)
     }
 }
 

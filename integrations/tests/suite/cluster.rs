@@ -1,6 +1,8 @@
 //! Real scheduler and executor processes on the loopback address.
 
 use std::io::{BufRead, BufReader};
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -11,12 +13,21 @@ use tempfile::TempDir;
 use crate::support::{sql, start_sql};
 use crate::tpch::{TABLES, check_answer, script};
 
+/// The arguments of the manual's command that starts with `start`, with every machine on the loopback address.
+fn as_in_the_manual(start: &str) -> Vec<&'static str> {
+    let line =
+        include_str!("../../../docs/ballista.md").lines().find(|line| line.starts_with(start)).unwrap();
+    let words = line.split(' ').skip(1).take_while(|&word| word != "<");
+    words.map(|word| if word.parse::<IpAddr>().is_ok() { "127.0.0.1" } else { word }).collect()
+}
+
 /// A `keyweld-cluster` process, which is stopped on drop.
 struct Node(Child);
 
 impl Node {
-    fn start(arguments: &[&str]) -> Self {
+    fn start(role: &str, arguments: &[&str]) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keyweld-cluster"));
+        command.args(as_in_the_manual(&format!("keyweld-cluster {role}")));
         Self(command.args(arguments).stdout(Stdio::piped()).spawn().unwrap())
     }
 
@@ -50,9 +61,11 @@ fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
 #[test]
 fn a_local_cluster_answers_tpch_and_leaves_nothing_behind() {
     let folder = TempDir::new().unwrap();
-    let mut cluster = Node::start(&["local", "--port", "0", "--work-dir", folder.path().to_str().unwrap()]);
+    let mut cluster = Node::start("local", &["--port", "0", "--work-dir", folder.path().to_str().unwrap()]);
     let url = cluster.url();
-    let flags = ["--scheduler", &url];
+    let on_its_port = |word: &'static str| if word == "df://127.0.0.1:50050" { url.as_str() } else { word };
+    let flags: Vec<&str> = as_in_the_manual("keyweld-sql").into_iter().map(on_its_port).collect();
+    assert!(flags.contains(&url.as_str()));
     for number in 1..=22 {
         check_answer(number, &sql(&flags, &script("", number)));
     }
@@ -72,18 +85,20 @@ fn a_local_cluster_answers_tpch_and_leaves_nothing_behind() {
     let by_hand = format!("{count} c_custkey <> 3 and c_custkey not in (select o_custkey from orders)");
     assert_eq!(sql(&flags, &(TABLES.clone() + &not_in)), sql(&["--stock"], &(TABLES.clone() + &by_hand)));
 
+    let work = folder.path().read_dir().unwrap().next().unwrap().unwrap();
+    assert_eq!(work.metadata().unwrap().mode() & 0o077, 0, "others can read the shuffled rows");
     drop(cluster);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]
 fn a_query_outlives_a_killed_executor_or_fails_clearly() {
-    let mut scheduler = Node::start(&["scheduler", "--port", "0", "--executor-timeout", "15"]);
+    let mut scheduler = Node::start("scheduler", &["--port", "0", "--executor-timeout", "15"]);
     let url = scheduler.url();
     let port = url.rsplit(':').next().unwrap();
     let folders = [(); 2].map(|()| TempDir::new().unwrap());
     let executor = |folder: &TempDir| {
-        Node::start(&["executor", "--scheduler-port", port, "--work-dir", folder.path().to_str().unwrap()])
+        Node::start("executor", &["--scheduler-port", port, "--work-dir", folder.path().to_str().unwrap()])
     };
     // The victim starts alone, so it is sure to hold some of the query's rows.
     let mut victim = executor(&folders[0]);
