@@ -126,7 +126,9 @@ impl Morsel {
     /// Removes the first rows, as many as `size` allows but so that no sliver is left for the end.
     pub fn cut(&mut self, size: Size) -> Option<Self> {
         let all = self.rows();
-        let mut rows = all.div_ceil(all.div_ceil(size.rows).max(1));
+        // Whole vectors of rows are quicker to work through.
+        let even = all.div_ceil(all.div_ceil(size.rows).max(1));
+        let mut rows = even.next_multiple_of(64).min(size.rows).min(all);
         if rows == 0 {
             return None;
         }

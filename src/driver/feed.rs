@@ -13,6 +13,10 @@ use crate::side::Both;
 use crate::spec::Stored;
 use crate::{Options, Result, Side};
 
+const MORSELS_PER_THREAD: usize = 4;
+/// Fewer rows take less time than their batch's hand-over.
+const LEAST_SHARE: usize = 16 * 1024;
+
 pub(super) struct Feed {
     pub input: Input,
     stored: Arc<Stored>,
@@ -75,7 +79,12 @@ impl Feed {
     }
 
     /// The next morsel, between `least` and `most` in size.
-    pub fn next(&mut self, context: &Context, least: Size, most: Size) -> Result<Option<Morsel>> {
+    pub fn next(&mut self, context: &Context, least: Size, mut most: Size) -> Result<Option<Morsel>> {
+        if let Some(rows) = self.size() {
+            // Threads can then share a small input evenly, and its output reuses a few warm buffers.
+            most.rows =
+                most.rows.min((rows as usize / (MORSELS_PER_THREAD * context.threads)).max(LEAST_SHARE));
+        }
         loop {
             if let Some(morsel) = self.ahead.front_mut().and_then(|front| front.cut(most)) {
                 return Ok(Some(morsel));

@@ -5,7 +5,6 @@ use std::ops::Range;
 use bumpalo::Bump;
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::columns::{KeyColumn, KeyTypes, Keys, Values};
 use super::hash::{CHUNK, Unhashed, Upcoming, absorb};
@@ -161,7 +160,7 @@ impl KeyLayout {
         if self.has_constant_hash() {
             return out;
         }
-        long.iter().for_each(|texts| hash_long(texts, out));
+        long.iter().for_each(|texts| super::long::absorb_all(texts, out));
         if let Some((last, others)) = words.split_last() {
             for words in others {
                 for (out, words) in out.as_chunks_mut().0.iter_mut().zip(words.0.as_chunks().0) {
@@ -266,17 +265,19 @@ impl Encoded<'_> {
     /// Clears `equal[at]` unless [`words_equal`](Self::words_equal), for each of `listed` and its row.
     #[inline(never)]
     pub fn compare_words(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        let listed = || listed.iter().map(|&at| at as usize % STAGE);
-        let pairs = listed().zip(rows.iter_ahead(ahead));
         // Equal hashes all but never mislead, so one test covers the stage. A constant count unrolls it.
         let differences = match self.words.len() {
-            0 | 9.. => pairs.fold(0, |all, (at, row)| all | difference(self.words, at, row)),
+            0 | 9.. => differences(self.words, listed, rows, ahead),
             few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
-                pairs.fold(0, |all, (at, row)| all | difference(&self.words[..WORDS], at, row))
+                differences(&self.words[..WORDS], listed, rows, ahead)
             }),
         };
         if differences != 0 {
-            listed().zip(rows.iter()).for_each(|(at, row)| equal[at] = self.words_equal(at, row).into());
+            listed
+                .iter()
+                .map(|&at| at as usize)
+                .zip(rows.iter())
+                .for_each(|(at, row)| equal[at] = self.words_equal(at, row).into());
         }
     }
 
@@ -290,15 +291,16 @@ impl Encoded<'_> {
     /// As for [`long_texts_equal`](Self::long_texts_equal).
     #[inline(never)]
     pub unsafe fn compare_long_texts(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        let start_loading =
-            |row| self.layout.long_offsets().for_each(|at| read::<FarText>(row, at).prefetch());
-        let mut later = rows.iter();
-        // A text takes about two lines.
-        later.by_ref().take(ahead / 2).for_each(start_loading);
-        for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % STAGE)) {
-            later.next().into_iter().for_each(start_loading);
-            // SAFETY: the caller vouches for the rows.
-            equal[at] &= u8::from(unsafe { self.long_texts_equal(at, row) });
+        for (offset, texts) in self.layout.long_offsets().zip(self.long) {
+            let mut later = rows.iter();
+            // A text takes about two lines.
+            later.by_ref().take(ahead / 2).for_each(|row| read::<FarText>(row, offset).prefetch());
+            for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % STAGE)) {
+                later.next().into_iter().for_each(|row| read::<FarText>(row, offset).prefetch());
+                // SAFETY: the caller vouches for the rows.
+                let stored = unsafe { read::<FarText>(row, offset).bytes() };
+                equal[at] &= u8::from(super::long::equal(stored, texts[at]));
+            }
         }
     }
 
@@ -315,17 +317,21 @@ impl Encoded<'_> {
 }
 
 #[inline(always)]
+fn differences(words: &[Words], listed: &[u32], rows: Picked, ahead: usize) -> u64 {
+    let add = |all, (&at, row): (&u32, &[u8])| all | difference(words, at as usize, row);
+    match ahead {
+        0 => listed.iter().zip(rows.iter()).fold(0, add),
+        _ => listed.iter().zip(rows.iter_ahead(ahead)).fold(0, add),
+    }
+}
+
+#[inline(always)]
 fn difference(words: &[Words], at: usize, row: &[u8]) -> u64 {
     let stored = row[..8 * words.len()].as_chunks().0;
     words
         .iter()
         .zip(stored)
         .fold(0, |all, (words, stored)| all | words.0[at % STAGE] ^ u64::from_ne_bytes(*stored))
-}
-
-#[inline(never)]
-fn hash_long(texts: &[&[u8]], hashes: &mut [u64]) {
-    hashes.iter_mut().zip(texts).for_each(|(hash, text)| *hash = xxh3_64_with_seed(text, *hash));
 }
 
 /// It is given the first row of a stage, its hashes, and which of its keys can match.

@@ -6,6 +6,7 @@ mod columns;
 mod encode;
 mod hash;
 mod layout;
+mod long;
 mod profile;
 
 pub(crate) use columns::{KeyTypes, Keys};

@@ -43,7 +43,7 @@ impl Context {
             budget.unwrap_or_else(|| Budget::new(resources.memory_limit, resources.memory_pool.clone()));
         let per_thread =
             if budget.has_host() { HOSTED_WORKING_BYTES_PER_THREAD } else { WORKING_BYTES_PER_THREAD };
-        let wish = (resources.threads * per_thread).min(budget.limit() / 4).max(LEAST_WORKING_BYTES);
+        let wish = (resources.useful_threads() * per_thread).min(budget.limit() / 4).max(LEAST_WORKING_BYTES);
         let working = budget.reserve_up_to(wish, LEAST_WORKING_BYTES);
         if working.bytes() == 0 && budget.has_host() {
             let message = format!(
@@ -54,7 +54,7 @@ impl Context {
         }
         // A join never waits for others to give memory back: with none left, it runs on the least.
         let working_bytes = working.bytes().max(LEAST_WORKING_BYTES);
-        let threads = resources.threads.min(working_bytes / LEAST_WORKING_BYTES_PER_THREAD).max(1);
+        let threads = resources.useful_threads().min(working_bytes / LEAST_WORKING_BYTES_PER_THREAD).max(1);
         let bytes = working_bytes / threads / MORSELS_PER_THREAD;
         // Narrow rows take more in row numbers and hashes than in values.
         let morsel = Size { rows: resources.stress.morsel_rows.unwrap_or(bytes / 16), bytes };
@@ -106,7 +106,9 @@ impl Context {
 
     /// The least memory limit under which a table that takes `cost` would not spill.
     pub(super) fn limit_for(&self, cost: usize) -> usize {
-        cost + (cost / 3).clamp(LEAST_WORKING_BYTES, self.resources.threads * WORKING_BYTES_PER_THREAD) + 1
+        cost + (cost / 3)
+            .clamp(LEAST_WORKING_BYTES, self.resources.useful_threads() * WORKING_BYTES_PER_THREAD)
+            + 1
     }
 
     /// For a reusable table that is complete: each of its probes reserves for itself.
@@ -127,7 +129,7 @@ impl Context {
         match self.resources.stress.morsel_rows {
             Some(_) => Size { rows: 0, bytes: 0 },
             None if is_spilling => Size { rows: rows / 4, bytes: bytes / 4 },
-            None => Size { rows: 2048, bytes: bytes / 8 },
+            None => Size { rows: 8000, bytes: bytes / 8 },
         }
     }
 

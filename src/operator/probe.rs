@@ -159,7 +159,14 @@ impl Shared {
         let (size, census) = (self.context.morsel(), view.matching.table.census);
         let recipe = &view.matching.recipe;
         let expands = by_fan_out && (recipe.policy.pairs || recipe.condition.is_some());
-        let fan_out = if expands { census.keyed_rows / census.distinct.max(1) } else { 1 };
+        let mut fan_out = if expands { census.keyed_rows / census.distinct.max(1) } else { 1 };
+        if fan_out > 2 {
+            // Rows that find nothing give nothing. Until that is known, all are taken to find their key.
+            self.context.control.record(|stats| {
+                fan_out =
+                    (fan_out as f64 * (stats.lookups_found + 1) as f64 / (stats.lookups + 1) as f64) as usize;
+            });
+        }
         if view.routes.is_some() && fan_out <= 2 {
             return self.context.space.morsel;
         }

@@ -202,9 +202,9 @@ impl Emitter {
         let (pairs, start) = (offer.pairs, offer.range.start);
         let mut taken = offer.range.len().min(self.most_rows - self.draft.rows);
         let table = sources.table.as_deref();
-        let mut far = table.map(|table| match (table.rows(&offer.lookup.words), start..start + taken) {
-            (rows, range) if pairs.is_far_dense => rows.pick_range(range),
-            (rows, range) => vectorized!(self.level(), _ => rows.pick(&pairs.far[range])),
+        let mut far = table.map(|table| match (table.rows(&offer.lookup.words), pairs.first_dense_far) {
+            (rows, Some(first)) => rows.pick_range(first + start..first + start + taken),
+            (rows, None) => vectorized!(self.level(), _ => rows.pick(&pairs.far[start..start + taken])),
         });
         let weight = table.and_then(|table| table.layout.weight);
         if weight.is_some() || !self.near_weights.is_empty() {

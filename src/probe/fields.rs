@@ -58,7 +58,7 @@ impl FieldsBuilder {
         delivery: &Delivery,
         expected_rows: usize,
     ) -> Result<()> {
-        let len = rows.numbers().len();
+        let len = rows.len();
         let is_wide = fields.len() > 1 && layout.bytes > 32;
         let step = if ahead > 0 {
             ROWS_PER_STEP
@@ -121,7 +121,7 @@ impl FieldBuilder {
         delivery: &Delivery,
         expected_rows: usize,
     ) -> Result<()> {
-        let (len, recycler, level) = (rows.numbers().len(), &delivery.recycler, delivery.level);
+        let (len, recycler, level) = (rows.len(), &delivery.recycler, delivery.level);
         match field.form {
             Form::Flag { .. } => {}
             Form::Fixed { offset, width, stored } | Form::Codes { offset, width: width @ stored, .. } => {

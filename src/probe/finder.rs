@@ -8,8 +8,8 @@ use arrow_buffer::NullBuffer;
 
 use super::Matching;
 use crate::key::{KeyScratch, Keys};
-use crate::raw::{Fixed, RowStore, expand_bits, read};
-use crate::simd::{STAGE, count, with_const};
+use crate::raw::{Fixed, expand_bits};
+use crate::simd::{STAGE, count, vectorized, with_const};
 use crate::table::{HashTable, Lookup, with_word};
 use crate::{Result, value};
 
@@ -22,15 +22,9 @@ pub(super) struct Finder {
 struct Coded {
     codes: Fixed,
     nulls: Option<NullBuffer>,
-    /// What the lookup of each entry gave. Empty until the first stage.
-    entries: Vec<Entry>,
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(16))]
-struct Entry {
-    word: [u8; 15],
-    found: u8,
+    /// What the lookup of each entry gave: its word, and whether it was found. Empty until the first stage.
+    words: Vec<u8>,
+    present: Vec<u8>,
 }
 
 impl Finder {
@@ -46,7 +40,12 @@ impl Finder {
         {
             let entries = dictionary.values();
             let conformed = value::conform(entries, field, side, &types.types[0])?;
-            let coded = Coded { codes, nulls: dictionary.keys().nulls().cloned(), entries: Vec::new() };
+            let coded = Coded {
+                codes,
+                nulls: dictionary.keys().nulls().cloned(),
+                words: Vec::new(),
+                present: Vec::new(),
+            };
             return Ok(Self { keys: Keys::new(&[conformed], &[false], entries.len())?, coded: Some(coded) });
         }
         Ok(Self { keys: types.read(batch, columns, side)?, coded: None })
@@ -59,40 +58,46 @@ impl Finder {
         scratch: &mut KeyScratch,
         lookup: &mut Lookup,
     ) {
-        let Some(Coded { codes, nulls, entries }) = &mut self.coded else {
+        let Some(Coded { codes, nulls, words, present }) = &mut self.coded else {
             return table.look_up(&self.keys, rows, scratch, lookup);
         };
-        while entries.len() < self.keys.rows {
-            let stage = entries.len()..self.keys.rows.min(entries.len() + STAGE);
+        while present.len() < self.keys.rows {
+            let stage = present.len()..self.keys.rows.min(present.len() + STAGE);
             table.look_up(&self.keys, stage.clone(), scratch, lookup);
-            let words = RowStore { bytes: lookup.words.bytes(), stride: table.word_bytes() };
-            entries.extend(lookup.found[..stage.len()].iter().enumerate().map(|(at, &found)| {
-                let mut word = [0; _];
-                word[..words.stride].copy_from_slice(words.row(at));
-                Entry { word, found }
-            }));
+            words.extend_from_slice(&lookup.words.bytes()[..stage.len() * table.word_bytes()]);
+            present.extend_from_slice(&lookup.found[..stage.len()]);
         }
         let found = &mut lookup.found[..rows.len()];
         match nulls {
             Some(nulls) => expand_bits(nulls.inner(), rows.start, found),
             None => found.fill(1),
         }
-        let mut numbers = [0; STAGE];
-        with_const!(WIDTH = codes.width; 1 | 2 | 4 | 8 => {
-            for (number, code) in numbers.iter_mut().zip(&codes.bytes.as_chunks::<WIDTH>().0[rows]) {
+        let (mut entries, last) = ([0; STAGE], present.len() as u32 - 1);
+        let entries = &mut entries[..rows.len()];
+        vectorized!(table.level, _ => with_const!(WIDTH = codes.width; 1 | 2 | 4 | 8 => {
+            for (entry, code) in entries.iter_mut().zip(&codes.bytes.as_chunks::<WIDTH>().0[rows]) {
                 let mut wide = [0; 8];
                 wide[..WIDTH].copy_from_slice(code);
-                *number = u64::from_le_bytes(wide) as u32;
-            }
-        });
-        with_word!(WORD = table.word_bytes() => {
-            let words = lookup.words.of_width_mut::<WORD>().iter_mut();
-            for ((word, found), &number) in words.zip(&mut *found).zip(&numbers) {
                 // The code of a NULL may be anything.
-                let entry = &entries[(number as usize).min(entries.len() - 1)];
-                (*word, *found) = (read(&entry.word, 0), *found & entry.found);
+                *entry = last.min(u64::from_le_bytes(wide) as u32);
             }
+        }));
+        with_word!(WORD = table.word_bytes() => {
+            spread::<WORD>(entries, (words, present), (lookup.words.of_width_mut(), found));
         });
         lookup.found_count = count(found);
+    }
+}
+
+/// Gives each row what was found for its entry.
+fn spread<const WORD: usize>(
+    entries: &[u32],
+    (words, present): (&[u8], &[u8]),
+    out: (&mut [[u8; WORD]; STAGE + 1], &mut [u8]),
+) {
+    let words = &words[..WORD * present.len()];
+    for ((word, found), &entry) in out.0.iter_mut().zip(out.1).zip(entries) {
+        *found &= present[entry as usize];
+        word.copy_from_slice(&words[WORD * entry as usize..][..WORD]);
     }
 }

@@ -22,8 +22,8 @@ pub(super) struct Pairs {
     pub len: usize,
     /// Whether `near` is 0, 1, 2 and so on.
     pub is_dense: bool,
-    /// Whether the far rows are too, as those of padding are zeros.
-    pub is_far_dense: bool,
+    /// The first far row, if the others follow it. Among them, a row of zeros may stand in for padding.
+    pub first_dense_far: Option<usize>,
     /// How many rows ahead to start loading far rows, until something has read them.
     pub far_prefetch: usize,
 }
@@ -72,13 +72,13 @@ impl Pairs {
             far: [0; _],
             len: 0,
             is_dense: false,
-            is_far_dense: false,
+            first_dense_far: None,
             far_prefetch: 0,
         })
     }
 
     pub fn clear(&mut self) {
-        (self.len, self.is_dense, self.is_far_dense, self.far_prefetch) = (0, false, false, 0);
+        (self.len, self.is_dense, self.first_dense_far, self.far_prefetch) = (0, false, None, 0);
     }
 
     /// The pairs of a stage of `len` rows that match once at most. `padding` pairs with those that do not.
@@ -94,11 +94,11 @@ impl Pairs {
         let (Lookup { words, found, found_count, .. }, is_inline) = (lookup, table.store == Store::Inline);
         let found = &found[..len];
         self.is_dense = padding.is_some() || *found_count == len;
-        self.is_far_dense = is_inline && self.is_dense;
-        if self.is_far_dense && *found_count < len {
+        self.first_dense_far = (is_inline && self.is_dense).then_some(0);
+        if self.first_dense_far.is_some() && *found_count < len {
             words.clear_missed(table.word_bytes(), found);
         }
-        let rows = if is_inline { &IOTA } else { words.row_numbers() };
+        let rows = if is_inline { &IOTA[..STAGE] } else { words.row_numbers() };
         if self.is_dense {
             self.len = len;
             self.near[..len].copy_from_slice(&IOTA[..len]);
@@ -133,7 +133,7 @@ impl Pairs {
     ) {
         const AHEAD: usize = 48;
         let steps = u32x16::from_fn(simd, |lane| lane as u32);
-        let (mut len, mut next) = (0, hits.next);
+        let (mut len, mut next, mut first_dense_far) = (0, hits.next, None);
         let start_loading =
             |rows: RowStore, run: Run| rows.prefetch_start(run.first() as usize, run.len() as usize);
         if let (Some(rows), 0) = (cold, next) {
@@ -142,12 +142,17 @@ impl Pairs {
                 .take(AHEAD)
                 .for_each(|&row| start_loading(rows, runs[row as usize % STAGE]));
         }
-        while next < hits.len && len < MOST_PAIRS {
+        while next < hits.len && len < MOST_PAIRS && first_dense_far.is_none() {
             if let Some(rows) = cold {
                 start_loading(rows, runs[hits.rows[(next + AHEAD).min(hits.len - 1)] as usize % STAGE]);
             }
             let row = hits.rows[next];
             let run = runs[row as usize % STAGE];
+            // A long run goes on its own, so that its rows can be copied without a list.
+            let is_long = run.len() as usize >= STAGE && quota.is_none();
+            if is_long && len > 0 {
+                break;
+            }
             let taken = run.len().min(quota.unwrap_or(u32::MAX)).min((MOST_PAIRS - len) as u32);
             // Whole vectors are written whatever the run's length, so short runs cost no branch miss.
             let mut done = 0;
@@ -161,6 +166,7 @@ impl Pairs {
                 }
             }
             len += taken as usize;
+            first_dense_far = is_long.then_some(run.first() as usize);
             if taken < run.len() || quota.is_some() {
                 runs[row as usize % STAGE] = Run::new(run.first() + taken, run.len() - taken);
                 if quota.is_none() {
@@ -170,7 +176,7 @@ impl Pairs {
             next += 1;
         }
         self.clear();
-        (self.len, hits.next) = (len, next);
+        (self.len, self.first_dense_far, hits.next) = (len, first_dense_far, next);
         // A run's first lines cover few wide rows.
         self.far_prefetch = cold.filter(|rows| rows.stride > 32).map_or(0, |_| 2 * AHEAD);
     }

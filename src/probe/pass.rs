@@ -5,17 +5,15 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBufferBuilder;
-use arrow_cast::display::{ArrayFormatter, FormatOptions};
 
 use super::emitter::{Emitter, Offer};
 use super::finder::Finder;
 use super::pairs::MOST_PAIRS;
 use super::{Marks, Matching, Scratch};
-
 use crate::raw::read;
 use crate::simd::{STAGE, count, vectorized};
 use crate::table::{Run, Store};
-use crate::{Error, Result, Side};
+use crate::{Error, Result, Side, value};
 
 /// A step returns after about this many lookups and pairs, even with nothing to show for them.
 const WORK_PER_STEP: usize = 256 * STAGE;
@@ -256,13 +254,9 @@ impl Pass {
 
     fn second_match(&self, row: usize) -> Result<Error> {
         let Matching { recipe, near, .. } = &*self.matching;
-        let options = FormatOptions::new().with_null("NULL");
-        let shown = recipe.keys[*near].iter().zip(recipe.key_fields(Side::Left)).map(|(&key, field)| {
-            Ok(format!(
-                "{} = {}",
-                field.name(),
-                ArrayFormatter::try_new(self.batch.column(key), &options)?.value(row)
-            ))
+        let keys = recipe.keys[*near].iter().zip(recipe.key_fields(Side::Left));
+        let shown = keys.map(|(&key, field)| {
+            Ok(format!("{} = {}", field.name(), value::shown(self.batch.column(key), row)?))
         });
         let key = shown.collect::<Result<Vec<_>>>()?.join(", ");
         Ok(Error::data(format!("a single join found more than one match for the left row with {key}")))

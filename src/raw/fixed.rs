@@ -84,9 +84,15 @@ impl Fixed {
         let values = self.bytes.as_chunks::<WIDTH>().0;
         let Some(last) = values.len().checked_sub(1) else { return };
         debug_assert!(rows.iter().all(|&row| row as usize <= last));
-        for (out, &row) in out.as_chunks_mut::<STORED>().0.iter_mut().zip(rows) {
-            // Clamping needs no branch, unlike a bounds check.
-            out.copy_from_slice(&values[last.min(row as usize)][..STORED]);
+        // Clamping needs no branch, unlike a bounds check.
+        let value = |row: u32| read::<[u8; STORED]>(&values[last.min(row as usize)], 0);
+        for (out, rows) in out.as_chunks_mut().0.chunks_mut(256).zip(rows.chunks(256)) {
+            // The partner of a long run repeats.
+            if rows[0] == rows[rows.len() - 1] && rows.iter().fold(0, |all, row| all | row ^ rows[0]) == 0 {
+                out[..rows.len()].fill(value(rows[0]));
+            } else {
+                out.iter_mut().zip(rows).for_each(|(out, &row)| *out = value(row));
+            }
         }
     }
 }

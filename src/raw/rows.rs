@@ -60,10 +60,10 @@ impl<'a> RowStore<'a> {
         Picked { store: *self, rows, is_dense: false }
     }
 
-    /// Rows of the first stage that follow each other.
+    /// Rows that follow each other, at most as many as [`IOTA`] numbers.
     pub fn pick_range(&self, rows: Range<usize>) -> Picked<'a> {
-        assert!(rows.end * self.stride <= self.bytes.len());
-        Picked { store: *self, rows: &IOTA[rows], is_dense: true }
+        let bytes = &self.bytes[rows.start * self.stride..rows.end * self.stride];
+        Picked { store: RowStore { bytes, ..*self }, rows: &IOTA[..rows.len()], is_dense: true }
     }
 }
 
@@ -93,8 +93,8 @@ impl<'a> Picked<'a> {
         self.rows.iter().for_each(|&row| self.store.prefetch(row as usize));
     }
 
-    pub fn numbers(&self) -> &'a [u32] {
-        self.rows
+    pub fn len(&self) -> usize {
+        self.rows.len()
     }
 
     /// As `iter`, while it starts to load the row that is `ahead` further on.
@@ -190,7 +190,8 @@ impl FarText {
     #[inline(always)]
     pub fn prefetch(self) {
         prefetch(self.address as *const u8);
-        prefetch((self.address + self.len.saturating_sub(1)) as *const u8);
+        prefetch((self.address + self.len.min(128) / 2) as *const u8);
+        prefetch((self.address + self.len.clamp(1, 128) - 1) as *const u8);
     }
 
     /// # Safety

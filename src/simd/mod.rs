@@ -13,10 +13,10 @@ pub(crate) use select::{SLACK, compress, pack_flags, positions};
 /// Rows go through each step of a kernel this many at a time, so that its scratch stays in L1.
 pub(crate) const STAGE: usize = 1024;
 
-/// The numbers of a stage's rows.
-pub(crate) static IOTA: [u32; STAGE] = {
-    let (mut rows, mut row) = ([0; STAGE], 0);
-    while row < STAGE {
+/// The numbers from 0 on, for as many rows as any step takes.
+pub(crate) static IOTA: [u32; 4 * STAGE] = {
+    let (mut rows, mut row) = ([0; 4 * STAGE], 0);
+    while row < rows.len() {
         rows[row] = row as u32;
         row += 1;
     }

@@ -40,6 +40,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    /// Idle workers all look through each other's queues, so far more of them than CPUs would do little else.
+    pub fn useful_threads(&self) -> usize {
+        if self.threads <= 64 { self.threads } else { self.threads.min(4 * memory::cpus()).max(64) }
+    }
+
     pub fn new(options: &Options) -> Result<Self> {
         if options.settings.is_some() {
             let mut filled = options.clone();

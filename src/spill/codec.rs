@@ -94,7 +94,7 @@ impl<'a> Flat<'a> {
         let bits = self.nulls.map(|nulls| gather_bits(nulls.inner(), rows));
         let bits = bits.as_ref().map_or(&[][..], |bits| &bits.values()[..rows.len().div_ceil(8)]);
         let (head, out) = out.split_at_mut(COLUMN_HEAD_BYTES + bits.len());
-        head[0] = self.nulls.is_some().into();
+        (head[0], head[1]) = (self.nulls.is_some().into(), 0);
         head[COLUMN_HEAD_BYTES..].copy_from_slice(bits);
         match &self.values {
             Values::Fixed(fixed, stored) => {

@@ -149,7 +149,9 @@ impl HashTable {
         lookup.counts.lookups += len;
         lookup.counts.found += lookup.found_count;
         let missed = lookup.excess_misses + len - lookup.found_count;
-        lookup.excess_misses = missed.saturating_sub(len * 2 / 5).min(2 * self.misses_before_filter());
+        // The filter pays from this many fifths of misses on: sooner where a bucket is a cache miss.
+        let fifths = if self.index.bytes() > CACHED_BYTES { 2 } else { 3 };
+        lookup.excess_misses = missed.saturating_sub(len * fifths / 5).min(2 * self.misses_before_filter());
     }
 
     /// Making the filter costs about as much as this many misses.

@@ -71,6 +71,16 @@ enum Index {
     Direct(direct::Direct),
 }
 
+impl Index {
+    /// With the Bloom filter that buckets may get.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Buckets(buckets, _) => buckets.block.len() / 16 * 17,
+            Self::Direct(direct) => direct.cells.len(),
+        }
+    }
+}
+
 /// Rows of one length, followed by a row of zeros that stands for padding.
 struct Rows {
     block: Block,
@@ -109,7 +119,7 @@ pub(crate) struct HashTable {
     rows: Rows,
     /// Whether a run holds different keys with one hash, which are then sorted.
     has_collisions: bool,
-    level: Level,
+    pub level: Level,
     prefetch: usize,
     /// Rows point at the bytes of long keys.
     _keys: Vec<Keys>,

@@ -117,7 +117,7 @@ fn group(batches: impl Iterator<Item = usize>, rows: usize) -> Vec<Range<usize>>
 
 /// Enough rows to hide a task's overhead, and few enough to keep all threads busy.
 fn rows_per_task(rows: usize, threads: usize) -> usize {
-    (rows / (4 * threads)).clamp(16 * STAGE, 96 * STAGE)
+    (rows / (4 * threads)).clamp(8 * STAGE, 96 * STAGE)
 }
 
 /// `rows` rows, `step` at a time.
@@ -159,10 +159,7 @@ impl Surveyed {
     }
 
     fn into_table(mut self, index: Index, rows: Rows, store: Store, census: Census) -> Box<HashTable> {
-        let index_bytes = match &index {
-            Index::Buckets(buckets, _) => buckets.block.len() / 16 * 17,
-            Index::Direct(direct) => direct.cells.len(),
-        };
+        let index_bytes = index.bytes();
         let marks = if self.request.marks { MARK_BYTES * self.row_count } else { 0 };
         if self.key_layout.has_long_texts() {
             let converted = self.reservation.bytes().saturating_sub(HashTable::overhead(

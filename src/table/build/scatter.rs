@@ -132,7 +132,9 @@ pub(super) fn start(mut surveyed: Surveyed) -> Result<Next> {
     let (request, rows) = (&surveyed.request, surveyed.row_count);
     let is_wide = surveyed.layout.bytes > MOST_WORD_BYTES;
     let tail_bytes = if is_wide { size_of::<u32>() } else { surveyed.layout.bytes };
-    let fitting = homes_for(rows, tail_bytes).div_ceil(HOMES_PER_PARTITION).next_power_of_two();
+    let for_threads = (rows / (8 * STAGE)).min(2 * (request.threads - 1));
+    let fitting =
+        homes_for(rows, tail_bytes).div_ceil(HOMES_PER_PARTITION).max(for_threads).next_power_of_two();
     // Each partition takes some memory, so there are never many more of them than rows.
     let (least, most) = ((2 * rows).div_ceil(MOST_BUCKETS_PER_PARTITION), rows / 16);
     let asked = request.partitions.map(|asked| asked.min(most).max(least).next_power_of_two());
