@@ -68,19 +68,52 @@ def features(scale: float, db: duckdb.DuckDBPyConnection) -> dict[str, Feature]:
     again = total(lazy["p"].join(lazy["r"], on="k"))
     return {
         "right": Feature(ours(on="k", how="right", select=both), [f"{sums} l RIGHT JOIN r USING (k)"], total(joined("right"))),
-        "right-semi": Feature(ours(on="k", how="right-semi", select=["r_v"]), [f"SELECT count(*), sum(r_v) FROM r WHERE {exists}"], turned["semi"]),
-        "right-anti": Feature(ours(on="k", how="right-anti", select=["r_v"]), [f"SELECT count(*), sum(r_v) FROM r WHERE NOT {exists}"], turned["anti"]),
-        "mark": Feature(ours(on="k", how="mark", select=["l_v", "mark"]), [f"SELECT count(*), sum(l_v), count_if(k IN {keys}) FROM l"]),
-        "not-in": Feature(ours(on="k", how="not-in", select=["l_v"]), [f"SELECT count(*), sum(l_v) FROM l WHERE k NOT IN {keys}"]),
-        "single": Feature(ours(on="k", how="single", select=both), ["SELECT count(*), sum(l_v), sum((SELECT r_v FROM r WHERE r.k = l.k)) FROM l"], total(joined("left", validate="m:1"))),
-        "left-condition": Feature(ours(on="k", how="left", condition="l_v < r_v", select=both), [f"{sums} l LEFT JOIN r ON l.k = r.k AND l_v < r_v"]),
-        "semi-condition": Feature(ours(on="k", how="semi", condition="l_v < r_v", select=["l_v"]), ["SELECT count(*), sum(l_v) FROM l SEMI JOIN r ON l.k = r.k AND l_v < r_v"]),
-        "filter": Feature(ours(on="k", filter="l_v + r_v > 1000000", select=both), [f"{sums} l JOIN r USING (k) WHERE l_v + r_v > 1000000"], total(joined("inner").filter(pl.col("l_v") + pl.col("r_v") > M))),
-        "ordered": Feature(ours(on="k", ordered=True, select=both), [f"{sums} l JOIN r USING (k)"], total(joined("inner", maintain_order="left_right"))),
+        "right-semi": Feature(
+            ours(on="k", how="right-semi", select=["r_v"]), [f"SELECT count(*), sum(r_v) FROM r WHERE {exists}"], turned["semi"]
+        ),
+        "right-anti": Feature(
+            ours(on="k", how="right-anti", select=["r_v"]),
+            [f"SELECT count(*), sum(r_v) FROM r WHERE NOT {exists}"],
+            turned["anti"],
+        ),
+        "mark": Feature(
+            ours(on="k", how="mark", select=["l_v", "mark"]), [f"SELECT count(*), sum(l_v), count_if(k IN {keys}) FROM l"]
+        ),
+        "not-in": Feature(
+            ours(on="k", how="not-in", select=["l_v"]), [f"SELECT count(*), sum(l_v) FROM l WHERE k NOT IN {keys}"]
+        ),
+        "single": Feature(
+            ours(on="k", how="single", select=both),
+            ["SELECT count(*), sum(l_v), sum((SELECT r_v FROM r WHERE r.k = l.k)) FROM l"],
+            total(joined("left", validate="m:1")),
+        ),
+        "left-condition": Feature(
+            ours(on="k", how="left", condition="l_v < r_v", select=both), [f"{sums} l LEFT JOIN r ON l.k = r.k AND l_v < r_v"]
+        ),
+        "semi-condition": Feature(
+            ours(on="k", how="semi", condition="l_v < r_v", select=["l_v"]),
+            ["SELECT count(*), sum(l_v) FROM l SEMI JOIN r ON l.k = r.k AND l_v < r_v"],
+        ),
+        "filter": Feature(
+            ours(on="k", filter="l_v + r_v > 1000000", select=both),
+            [f"{sums} l JOIN r USING (k) WHERE l_v + r_v > 1000000"],
+            total(joined("inner").filter(pl.col("l_v") + pl.col("r_v") > M)),
+        ),
+        "ordered": Feature(
+            ours(on="k", ordered=True, select=both),
+            [f"{sums} l JOIN r USING (k)"],
+            total(joined("inner", maintain_order="left_right")),
+        ),
         "cross": Feature(ours("fl fr", how="cross", select=both), [f"{sums} fl, fr"], total(crossed)),
-        "cross-condition": Feature(ours("fl fr", how="cross", condition="l_v + r_v < 100000", select=both), [f"{sums} fl, fr WHERE l_v + r_v < 100000"], total(crossed.filter(pl.col("l_v") + pl.col("r_v") < 100000))),
+        "cross-condition": Feature(
+            ours("fl fr", how="cross", condition="l_v + r_v < 100000", select=both),
+            [f"{sums} fl, fr WHERE l_v + r_v < 100000"],
+            total(crossed.filter(pl.col("l_v") + pl.col("r_v") < 100000)),
+        ),
         "eight-probes": Feature(reuse, [f"{sums} p JOIN r USING (k)"] * 8, lambda: [again() for _ in range(8)]),
-        "chain": Feature(chain, ["SELECT count(*), sum(l_v), sum(t_v) FROM l JOIN r USING (k) JOIN t USING (r_v)"], total(chained)),
+        "chain": Feature(
+            chain, ["SELECT count(*), sum(l_v), sum(t_v) FROM l JOIN r USING (k) JOIN t USING (r_v)"], total(chained)
+        ),
     }
 
 

@@ -11,7 +11,7 @@ use keyweld::JoinKind::{self, *};
 use keyweld::{Input, Kernel, Options, Side, Stats};
 
 use crate::model::{for_seeds, one_in, pick};
-use crate::support::{MIB, batch, count, counting, limited, numbers, on_k};
+use crate::support::{MIB, batch, count, counting, limited, numbers, on_k, stream, table};
 
 type Keys = Vec<Option<i64>>;
 
@@ -201,14 +201,51 @@ fn semi_and_anti_joins_see_partitions_of_every_round() {
 
 #[test]
 fn buckets_are_sized_by_keys_and_not_by_their_duplicates() {
-    let batch = |keys: Vec<i64>| {
-        let keys: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::Int64Array::from(keys));
-        arrow_array::RecordBatch::try_from_iter([("k", keys)]).unwrap()
-    };
-    let right = batch((0..1_000_000).map(|row| (row % 3) << 50).collect());
-    let options = keyweld::Options { build: Some(keyweld::Side::Right), ..keyweld::Options::on(["k"]) };
-    let mut joined = keyweld::join(batch(vec![0, 7]), right, &options).unwrap();
-    assert_eq!(joined.by_ref().map(|batch| batch.unwrap().num_rows()).sum::<usize>(), 333_334);
+    let right = batch([("k", numbers(0..1_000_000, |row| (row % 3) << 50))]);
+    let mut joined = keyweld::join(table("k 0 7"), right, &building_right(Inner)).unwrap();
+    assert_eq!(count(&mut joined).unwrap(), 333_334);
     // The keys and their hashes take 16 MB. A bucket slot for each row would add 48.
-    assert!(joined.stats().peak_memory_bytes < 32 << 20, "{}", joined.stats().peak_memory_bytes);
+    assert!(joined.stats().peak_memory_bytes < 32 * MIB, "{}", joined.stats().peak_memory_bytes);
+}
+
+#[test]
+fn ranks_go_on_across_the_tasks_that_count_them() {
+    let rng = &mut Rng::with_seed(4);
+    let spread = |keys: Keys| keys.into_iter().map(|key| key.map(|key| 29 * key)).collect();
+    let (left, right): (Keys, Keys) = (spread(drawn(50_000, 130_000, rng)), spread(shuffled(120_000, rng)));
+    assert_eq!(verify(&left, &right, Spelling::Dense, true, &building_right(Full)).index, "direct");
+}
+
+#[test]
+fn probe_rows_that_miss_a_hot_key_are_not_taken_one_by_one() {
+    let right = batch([("k", numbers(0..200_000, |_| -1))]);
+    let mut joined = keyweld::join(counting(300_000, 8), right, &building_right(Left)).unwrap();
+    assert_eq!(count(&mut joined).unwrap(), 300_000);
+    assert!(joined.stats().output_batches < 1000, "{:?}", joined.stats());
+}
+
+#[test]
+fn rows_of_every_width_come_back_from_hundreds_of_partitions() {
+    const ROWS: i64 = 2_000_000;
+    // Some batches' values need four bytes, and others' eight.
+    let value = |key: i64| if key % 300_000 < 100_000 { -key } else { key << 30 };
+    let key = |row: i64| row.wrapping_mul(0x5851_f42d_4c95_7f2d);
+    let right = stream(ROWS as usize, 50_000, move |rows| {
+        batch([("k", numbers(rows.clone(), key)), ("v", numbers(rows, value))])
+    });
+    let left = stream(ROWS as usize, 50_000, move |rows| {
+        let partner = |row: i64| row * 7919 % ROWS;
+        batch([("k", numbers(rows.clone(), |row| key(partner(row)))), ("id", numbers(rows, partner))])
+    });
+    let options = Options { memory_limit: Some(64 * MIB), threads: Some(1), ..building_right(Inner) };
+    let (mut joined, mut seen) = (keyweld::join(left, right, &options).unwrap(), vec![false; ROWS as usize]);
+    for batch in joined.by_ref().map(Result::unwrap) {
+        let [ids, values] = [1, 2].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
+        for (&id, &found) in ids.iter().zip(values) {
+            assert!(found == value(id) && !std::mem::replace(&mut seen[id as usize], true), "{id}");
+        }
+    }
+    let stats = joined.stats();
+    assert!(!seen.contains(&false) && stats.spilled_partitions > 128 && stats.spill_rounds == 1, "{stats:?}");
+    assert!(stats.peak_memory_bytes <= 64 * MIB, "{stats:?}");
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -16,6 +18,7 @@ use crate::table::{Census, Index, Rows, Store};
 
 /// The bitmaps of all workers together take at most this many bytes for each row, as buckets would.
 const BYTES_PER_ROW: u64 = 32;
+const CELLS_PER_TASK: usize = 32 * STAGE;
 
 fn keyed_rows(surveyed: &Surveyed) -> usize {
     surveyed
@@ -73,19 +76,60 @@ impl Round for Presence {
 
     fn finish(self: Arc<Self>) -> Result<Next> {
         let Self { surveyed, greatest, groups, bitmaps } = sole(self);
-        let mut bitmaps = bitmaps.into_inner();
-        let mut cells = bitmaps.pop().expect("there is a row, so a task ran");
-        let mut distinct = 0;
-        vectorized!(surveyed.request.level, _ => {
-            for other in bitmaps {
-                cells.values_mut::<u64>().iter_mut().zip(other.values::<u64>()).for_each(|(cell, other)| *cell |= other);
+        let mut others = bitmaps.into_inner();
+        let cells = others.pop().expect("there is a row, so a task ran");
+        let keys = Direct::cell_count(greatest).div_ceil(CELLS_PER_TASK);
+        let keys = (0..keys).map(|_| AtomicU64::new(0)).collect();
+        Ok(Next::Round(Arc::new(Count { surveyed, greatest, groups, cells, others, keys, is_merged: false })))
+    }
+}
+
+/// First merges the bitmaps and counts the keys of each task's cells, and then gives each cell its rank.
+struct Count {
+    surveyed: Surveyed,
+    greatest: u64,
+    groups: Vec<Range<usize>>,
+    cells: Block,
+    others: Vec<Block>,
+    /// For each task, the keys in its cells; once they are merged, those in all earlier cells.
+    keys: Vec<AtomicU64>,
+    is_merged: bool,
+}
+
+impl Round for Count {
+    fn tasks(&self) -> usize {
+        self.keys.len()
+    }
+
+    fn run(&self, task: usize) -> Result<()> {
+        let range = task * CELLS_PER_TASK..Direct::cell_count(self.greatest).min((task + 1) * CELLS_PER_TASK);
+        // SAFETY: the tasks' cells do not overlap.
+        let cells = unsafe { self.cells.part::<u64>(range.clone()) };
+        let keys = vectorized!(self.surveyed.request.level, _ => if self.is_merged {
+            cells.iter_mut().fold(self.keys[task].load(Relaxed), |earlier, cell| {
+                earlier + u64::from(std::mem::replace(cell, *cell | earlier << 32).count_ones())
+            })
+        } else {
+            for other in &self.others {
+                cells.iter_mut().zip(&other.values::<u64>()[range.clone()]).for_each(|(cell, other)| *cell |= other);
             }
-            for cell in cells.values_mut::<u64>() {
-                let keys = u64::from(cell.count_ones());
-                *cell |= distinct << 32;
-                distinct += keys;
-            }
+            cells.iter().map(|cell| u64::from(cell.count_ones())).sum()
         });
+        self.keys[task].store(keys, Relaxed);
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) -> Result<Next> {
+        let mut count = sole(self);
+        if !count.is_merged {
+            count
+                .keys
+                .iter_mut()
+                .fold(0, |earlier, keys| earlier + std::mem::replace(keys.get_mut(), earlier));
+            return Ok(Next::Round(Arc::new(Self { others: Vec::new(), is_merged: true, ..count })));
+        }
+        let Self { surveyed, greatest, groups, cells, keys, .. } = count;
+        let distinct = keys.last().map_or(0, |all| all.load(Relaxed));
         let direct = Direct { cells, greatest, is_full: distinct == greatest + 1 };
         let (keyed_rows, distinct) = (keyed_rows(&surveyed), distinct as usize);
         let longest_run = usize::from(distinct == keyed_rows);
