@@ -1,4 +1,4 @@
-//! Packs the keys of one stage, and compares them with those in rows.
+//! Packs the keys of one stage into words.
 
 use std::ops::Range;
 
@@ -7,10 +7,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
 use super::columns::{KeyColumn, KeyTypes, Keys, Values};
-use super::hash::{CHUNK, Unhashed, Upcoming, absorb};
+use super::encoded::Encoded;
+use super::hash::{CHUNK, Upcoming, absorb};
 use super::layout::{Bits, KeyLayout};
 use super::profile::{KeyProfile, load_limb};
-use crate::raw::{FarText, Picked, PickedMut, Text, expand_bits, read};
+use crate::raw::{Text, expand_bits};
 use crate::simd::{Flags, Level, STAGE, vectorized, with_const};
 
 /// More of the next stage would push this one out of the cache.
@@ -19,7 +20,7 @@ const MOST_UPCOMING: usize = 8;
 /// One line longer than a stage, so that a row's words do not all fall into one cache set.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Words([u64; STAGE + 8]);
+pub(super) struct Words(pub [u64; STAGE + 8]);
 
 /// Room for the keys of one stage.
 pub(crate) struct KeyScratch {
@@ -44,19 +45,6 @@ impl Default for KeyScratch {
             long: Bump::new(),
         }
     }
-}
-
-/// The keys of one stage.
-pub(crate) struct Encoded<'a> {
-    layout: &'a KeyLayout,
-    /// Only those that rows store.
-    words: &'a [Words],
-    long: &'a [&'a [&'a [u8]]],
-    /// All of each key in one word, in whole chunks: the key itself if it is no longer.
-    folded: &'a [u64],
-    upcoming: &'a [Upcoming],
-    /// Clear where a key can match nothing. Its words are then arbitrary.
-    pub usable: &'a [u8],
 }
 
 impl KeyLayout {
@@ -233,105 +221,6 @@ fn load_long<'a>(column: &'a KeyColumn, rows: Range<usize>, arena: &'a Bump) -> 
         texts.iter_mut().zip(rows).filter(|(_, row)| nulls.is_null(*row)).for_each(|(text, _)| *text = &[]);
     }
     texts
-}
-
-impl Encoded<'_> {
-    /// The keys themselves, where a key is one word.
-    pub fn words(&self) -> &[u64] {
-        &self.folded[..self.usable.len()]
-    }
-
-    #[inline(always)]
-    pub fn unhashed(&self) -> Unhashed<'_> {
-        Unhashed { words: self.folded.as_chunks().0, seed: self.layout.seed, upcoming: self.upcoming }
-    }
-
-    /// Writes to the start of each key's row what its hash does not stand for.
-    #[inline(always)]
-    pub fn store(&self, rows: &mut PickedMut) {
-        for (index, words) in self.words.iter().enumerate() {
-            rows.fill(8 * index, words.0.iter().copied());
-        }
-        for (offset, texts) in self.layout.long_offsets().zip(self.long) {
-            rows.fill(offset, texts.iter().map(|text| FarText::to(text)));
-        }
-    }
-
-    /// Whether the stored words of key `at` are those in `row`.
-    pub fn words_equal(&self, at: usize, row: &[u8]) -> bool {
-        difference(self.words, at, row) == 0
-    }
-
-    /// Clears `equal[at]` unless [`words_equal`](Self::words_equal), for each of `listed` and its row.
-    #[inline(never)]
-    pub fn compare_words(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        // Equal hashes all but never mislead, so one test covers the stage. A constant count unrolls it.
-        let differences = match self.words.len() {
-            0 | 9.. => differences(self.words, listed, rows, ahead),
-            few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
-                differences(&self.words[..WORDS], listed, rows, ahead)
-            }),
-        };
-        if differences != 0 {
-            listed
-                .iter()
-                .map(|&at| at as usize)
-                .zip(rows.iter())
-                .for_each(|(at, row)| equal[at] = self.words_equal(at, row).into());
-        }
-    }
-
-    pub fn has_long_texts(&self) -> bool {
-        !self.long.is_empty()
-    }
-
-    /// As [`compare_words`](Self::compare_words), for the long texts.
-    ///
-    /// # Safety
-    /// As for [`long_texts_equal`](Self::long_texts_equal).
-    #[inline(never)]
-    pub unsafe fn compare_long_texts(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        for (offset, texts) in self.layout.long_offsets().zip(self.long) {
-            let mut later = rows.iter();
-            // A text takes about two lines.
-            later.by_ref().take(ahead / 2).for_each(|row| read::<FarText>(row, offset).prefetch());
-            for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % STAGE)) {
-                later.next().into_iter().for_each(|row| read::<FarText>(row, offset).prefetch());
-                // SAFETY: the caller vouches for the rows.
-                let stored = unsafe { read::<FarText>(row, offset).bytes() };
-                equal[at] &= u8::from(super::long::equal(stored, texts[at]));
-            }
-        }
-    }
-
-    /// Whether the long texts of key `at` are those in `row`.
-    ///
-    /// # Safety
-    /// `row` must hold a key that [`store`](Self::store) wrote, whose batch still lives.
-    #[inline(always)]
-    pub unsafe fn long_texts_equal(&self, at: usize, row: &[u8]) -> bool {
-        // SAFETY: the caller vouches for the row.
-        let stored = |offset| unsafe { read::<FarText>(row, offset).bytes() };
-        self.layout.long_offsets().zip(self.long).all(|(offset, texts)| stored(offset) == texts[at])
-    }
-}
-
-#[inline(always)]
-fn differences(words: &[Words], listed: &[u32], rows: Picked, ahead: usize) -> u64 {
-    let add = |all, (&at, row): (&u32, &[u8])| all | difference(words, at as usize, row);
-    match ahead {
-        0 => listed.iter().zip(rows.iter()).fold(0, add),
-        _ => listed.iter().zip(rows.iter_ahead(ahead)).fold(0, add),
-    }
-}
-
-#[inline(always)]
-fn difference(words: &[Words], at: usize, row: &[u8]) -> u64 {
-    let stored = row[..8 * words.len()].as_chunks().0;
-    words
-        .iter()
-        .zip(stored)
-        .fold(0, |all, (words, stored)| all | words.0[at % STAGE] ^ u64::from_ne_bytes(*stored))
 }
 
 /// It is given the first row of a stage, its hashes, and which of its keys can match.

@@ -34,10 +34,13 @@ pub(super) struct Upcoming {
     pub bytes_per_chunk: usize,
 }
 
+/// Of wider values only the first are asked for. More would slow the lookup down, and the hardware catches up.
+const MOST_WIDTH: usize = 16;
+
 impl Upcoming {
     /// Those that follow the `bytes` of a stage, in which each row has `width`.
     pub fn after(bytes: &[u8], width: usize) -> impl Iterator<Item = Self> {
-        let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(64));
+        let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(MOST_WIDTH));
         let part = move |first: usize| Self {
             address: address + first * STAGE,
             bytes_per_chunk: CHUNK * (width - first).min(8),

@@ -4,13 +4,15 @@
 
 mod columns;
 mod encode;
+mod encoded;
 mod hash;
 mod layout;
 mod long;
 mod profile;
 
 pub(crate) use columns::{KeyTypes, Keys};
-pub(crate) use encode::{Encoded, KeyScratch, hash_rows};
+pub(crate) use encode::{KeyScratch, hash_rows};
+pub(crate) use encoded::Encoded;
 pub(crate) use hash::{CHUNK, Unhashed};
 pub(crate) use layout::KeyLayout;
 pub(crate) use profile::KeyProfile;

@@ -41,6 +41,7 @@ mod backlog;
 mod build;
 mod context;
 mod control;
+mod drain;
 mod jobs;
 mod lane;
 mod outlet;

@@ -10,6 +10,8 @@ use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer, ScalarBuff
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 
+use crate::simd::prefetch;
+
 /// Values of up to 63 bytes can be stored in place, with their length in the last byte.
 pub(crate) const MOST_SHORT_WORDS: usize = 8;
 
@@ -121,6 +123,10 @@ impl Text {
             for (at, (&start, &end)) in offsets.iter().zip(&offsets[1..]).enumerate() {
                 // Clamping needs no branch, unlike a bounds check.
                 let bytes = &data[last_start.min(start as u32 as usize)..][..8 * WORDS];
+                // Wider values take long enough to pack that the next ones can load meanwhile.
+                if WORDS > 2 {
+                    prefetch(bytes.as_ptr().wrapping_add(4096));
+                }
                 visit(at, pack(bytes, (end - start) as u32 as usize));
             }
             return;

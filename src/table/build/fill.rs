@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::scatter::Entries;
+use super::entries::Entries;
+use super::guess::Guess;
 use super::skew::{self, Segment};
 use super::{Next, Round, Surveyed, collisions, group, sole};
 use crate::Result;
@@ -15,7 +16,7 @@ use crate::memory::Block;
 use crate::raw::read;
 use crate::simd::{STAGE, Simd, vectorized};
 use crate::table::bloom::Bloom;
-use crate::table::bucket::{Bucket, Buckets, Geometry, homes_for, with_word};
+use crate::table::bucket::{Bucket, Buckets, with_word};
 use crate::table::chains::{Chains, Misjudged};
 use crate::table::{Census, Index, Rows, Run, Store};
 
@@ -33,33 +34,6 @@ impl Partitioned {
     pub fn rows_of(&self, partition: usize) -> Range<usize> {
         self.starts[partition]..self.starts[partition + 1]
     }
-
-    /// The distinct keys in a partition, going by a sample of hashes, and whether any came twice.
-    fn sample(&self) -> (usize, bool) {
-        const SAMPLE: usize = 2 * STAGE;
-        let partitions = self.entries.partitions();
-        let partition = (0..partitions.min(8)).min_by_key(|&at| self.rows_of(at).len()).unwrap_or(0);
-        let rows = self.rows_of(partition).len();
-        if self.surveyed.row_count <= 16 * SAMPLE {
-            // Sampling would take longer than the spare buckets cost.
-            return (self.starts[partitions].div_ceil(partitions), false);
-        }
-        // All rows of a key are in the sample or out of it, so duplicates do not bias it.
-        let share = (rows / SAMPLE).next_power_of_two().min(8);
-        let mut hashes = Vec::new();
-        self.entries.for_each(self.entries.all_segments(partition), |hash, _| {
-            if (hash >> 22) as usize & (share - 1) == 0 && hashes.last() != Some(&hash) {
-                hashes.push(hash);
-            }
-        });
-        let sampled = hashes.len();
-        hashes.sort_unstable();
-        hashes.dedup();
-        // Distinct keys spread evenly, so a partition far below the mean shows that others hold duplicates.
-        let mean = self.starts[partitions].div_ceil(partitions);
-        let repeats = hashes.len() < sampled || hashes.len() * share < mean / 2;
-        (if repeats { hashes.len() * share } else { mean }, repeats)
-    }
 }
 
 pub(super) fn start(surveyed: Surveyed, entries: Entries) -> Result<Next> {
@@ -70,40 +44,10 @@ pub(super) fn start(surveyed: Surveyed, entries: Entries) -> Result<Next> {
     skew::count(Partitioned { surveyed, entries, starts, segments: Vec::new() })
 }
 
-/// Starts with the most compact table that a sample allows. If the rows prove it wrong, [`Fill`] starts over.
+/// If the rows prove the first guess wrong, [`Fill`] starts over.
 pub(super) fn first_try(input: Partitioned) -> Result<Next> {
-    let (keys, repeats) = input.sample();
-    let repeats = repeats || !input.segments.is_empty();
-    Fill::start(input, Guess { keys, repeats, overflow_doublings: 0 })
-}
-
-/// What a partition is expected to hold.
-#[derive(Clone, Copy)]
-struct Guess {
-    keys: usize,
-    repeats: bool,
-    overflow_doublings: u32,
-}
-
-impl Guess {
-    fn store(self, input: &Partitioned) -> Store {
-        match () {
-            () if input.surveyed.key_layout.is_exact() && !input.surveyed.request.needs_rows => Store::Set,
-            () if self.repeats => Store::Runs,
-            () if input.entries.wide_rows.is_some() => Store::Unique,
-            () => Store::Inline,
-        }
-    }
-
-    fn geometry(self, input: &Partitioned, word_bytes: usize) -> Geometry {
-        /// A table of this many buckets stays in L2, so it can spend up to twice the room to overflow less.
-        const CACHED_HOMES: usize = 8 * STAGE;
-        let (usual, partition_bits) = (homes_for(self.keys, word_bytes) + 2, input.entries.partition_bits);
-        let homes = (CACHED_HOMES >> partition_bits).clamp(usual, 2 * usual);
-        let overflow = (usual / 9 + 8) << self.overflow_doublings;
-        let homes = if input.surveyed.request.constant_hash { 1 } else { homes };
-        Geometry { partition_bits, homes: homes as u32, per_partition: (homes + overflow) as u32 }
-    }
+    let guess = Guess::first(&input);
+    Fill::start(input, guess)
 }
 
 struct Fill {
@@ -291,17 +235,11 @@ impl Round for Fill {
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { input, mut guess, store, buckets, runs, census, met_duplicate, crowded, .. } = sole(self);
+        let Self { input, guess, store, buckets, runs, census, met_duplicate, crowded, .. } = sole(self);
         let (met_duplicate, crowded) = (met_duplicate.into_inner(), crowded.into_inner());
         if met_duplicate || crowded {
             drop((buckets, runs));
-            guess.repeats |= met_duplicate;
-            if crowded {
-                // No partition has more keys than rows.
-                guess.keys = (guess.keys + guess.keys / 4).min(census.into_inner().largest_partition);
-                guess.overflow_doublings += 1;
-            }
-            return Self::start(input, guess);
+            return Self::start(input, guess.corrected(met_duplicate, crowded, census.into_inner()));
         }
         let filled = Filled { input, store, buckets, runs, census: census.into_inner() };
         Ok(if store == Store::Runs { skew::place(filled) } else { filled.finish(false) })

@@ -5,7 +5,9 @@
 //! each partition's buckets, helped by [`skew`] and followed by [`collisions`].
 
 mod collisions;
+mod entries;
 mod fill;
+mod guess;
 mod rank;
 mod scatter;
 mod skew;
