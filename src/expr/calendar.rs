@@ -9,7 +9,7 @@ use arrow_array::{Array, DurationSecondArray, Int64Array};
 use arrow_buffer::IntervalMonthDayNano;
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 
-use super::arithmetic::{Arithmetic, checked};
+use super::arithmetic::{Arithmetic, checked, negate};
 use super::cast::{cast, widened};
 use super::node::Node;
 use crate::Result;
@@ -29,7 +29,9 @@ pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Option<Node>> 
         (Date, Subtract, Date) => super::arithmetic::apply(&days(a), op, &days(b)).ok(),
         (Date, Add | Subtract, Integer) => checked(&days(a), op, &widened(b, &DataType::Int32))
             .map(|days| relabelled(&days, &DataType::Date32)),
-        (Date, Add | Subtract, Interval(_)) if finest_unit(b).is_none() => checked(a, op, b),
+        (Date, Add, Interval(_)) if finest_unit(b).is_none() => checked(a, op, b),
+        // Arrow negates the months without a check.
+        (Date, Subtract, Interval(_)) if finest_unit(b).is_none() => checked(a, Add, &negate(b)?),
         (Date, Add | Subtract, Interval(_) | Duration) => {
             return apply(&cast(a, &DataType::Timestamp(TimeUnit::Millisecond, None))?, op, b);
         }

@@ -11,11 +11,14 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
 use super::node::{Node, Origin};
-use crate::value::{self, Class, Unparsed};
+use crate::value::{self, Class, Scaled, Unparsed};
 use crate::{Result, names};
 
 /// The exact type of a number about which nothing is known. A product of two keeps 20 whole digits.
 pub(super) const ANY_DECIMAL: DataType = DataType::Decimal256(76, 28);
+
+/// Arrow subtracts two scales in 8 bits.
+const LEAST_SCALE: i64 = -50;
 
 const NAMED_TYPES: &[(&[&str], DataType)] = &[
     (&["BOOLEAN", "BOOL"], DataType::Boolean),
@@ -71,7 +74,10 @@ pub(super) fn target(written: &ast::DataType, node: &Node) -> Result<DataType> {
 }
 
 fn decimal(digits: u64, scale: i64) -> Result<DataType, ArrowError> {
-    let (digits, scale) = (digits.min(u8::MAX.into()) as u8, scale.clamp(-76, i8::MAX.into()) as i8);
+    if scale < LEAST_SCALE {
+        return Err(ArrowError::InvalidArgumentError(format!("scale {scale} is below {LEAST_SCALE}")));
+    }
+    let (digits, scale) = (digits.min(u8::MAX.into()) as u8, scale.min(i8::MAX.into()) as i8);
     validate_decimal_precision_and_scale::<Decimal256Type>(digits, scale)?;
     Ok(if digits <= 38 { DataType::Decimal128(digits, scale) } else { DataType::Decimal256(digits, scale) })
 }
@@ -146,9 +152,16 @@ fn by_arrow(node: &Node, to: &DataType) -> Node {
     node.try_map(to.clone(), move |array, node| {
         let failed =
             |cause: &dyn std::fmt::Display| node.place.data(format!("the CAST to {target} failed: {cause}"));
-        let result = value::cast(array, &target).map_err(|error| failed(&error))?;
+        // Arrow's own rescaling can wrap, both in its count of digits and in a value.
+        let scale =
+            |of: &DataType| Scaled::of(of).filter(|_| Class::of(of) == Class::Decimal).map(|of| of.scale);
+        let rescales = scale(array.data_type()).zip(scale(&target)).is_some_and(|(from, to)| from <= to);
+        let result = if rescales { value::widen(array, &target) } else { value::cast(array, &target) };
+        let result = result.map_err(|error| failed(&error))?;
+        let is_too_long = |row| result.is_valid(row) && has_too_many_digits(&result, row);
         let overflowed = |row| is_infinite(&result, row) && !is_infinite(array, row);
         if result.null_count() > array.null_count()
+            || rescales && (0..array.len()).any(is_too_long)
             || target == DataType::Float32 && (0..array.len()).any(overflowed)
         {
             return Err(failed(&"a value is out of range"));

@@ -390,6 +390,21 @@ fn a_decimal_keeps_digits_beyond_those_of_its_type() {
 }
 
 #[test]
+fn nothing_wraps_inside_arrow() {
+    let table = table!(csv: StringArray::from(vec!["12.5"]), day: Date32Array::from(vec![0]));
+    table.check(&[("CAST(CAST(csv AS DECIMAL(76, 1)) AS DECIMAL(76, 70)) = 12.5", "T")]);
+    table.fails(
+        ErrorKind::Data,
+        &[
+            ("CAST(CAST(csv AS DECIMAL(76, 1)) AS DECIMAL(76, 76)) > 0", "CAST"),
+            ("CAST(CAST(csv AS DECIMAL(3, 1)) AS DECIMAL(3, 2)) > 0", "out of range"),
+            ("day - INTERVAL '-2147483648' MONTH > day", "overflow"),
+        ],
+    );
+    table.fails(ErrorKind::Invalid, &[("CAST(csv AS DECIMAL(5, -76)) > 0", "below -50")]);
+}
+
+#[test]
 fn size_and_nesting_have_limits() {
     let checks = || {
         let table = table!(a: Int64Array::from(vec![1]));
