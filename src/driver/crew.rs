@@ -13,9 +13,9 @@ use crate::Control;
 use crate::operator::Context;
 
 /// A worker saves a shorter join less than starting and ending its thread costs.
-const ALONE_FOR: Duration = Duration::from_micros(400);
+const ALONE_FOR: Duration = Duration::from_micros(800);
 /// A join of this many rows is known to take longer.
-const ROWS_FOR_WORKERS: u64 = 200_000;
+const ROWS_FOR_WORKERS: u64 = 80_000;
 /// More work usually comes sooner than a sleeping thread would wake.
 const LINGER: Duration = Duration::from_micros(100);
 /// The caller runs its inputs' hooks at least this often.
