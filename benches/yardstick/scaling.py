@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import pickle
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from engines import ENGINES, options
 from run import seconds
 from workloads import Workload, suite
 
-from spill import MIB, resident
+from spill import MIB, resident, stream
 
 LARGE = ["dense-large", "sparse-large", "many-to-many", "composite", "wide-payload", "tpch-orders"]
 PHASES_OF_THE_READER = ["build_seconds", "input_wait_seconds", "output_wait_seconds", "drain_seconds"]
@@ -43,10 +42,13 @@ def threads(work: Workload, runs: int) -> str:
     )
 
 
-def interfaces(work: Workload, folder: Path) -> str:
+def save(work: Workload, folder: Path) -> None:
     for name, side in (("left", work.left), ("right", work.right)):
         with pa.ipc.new_stream(folder / name, side.schema) as writer:
             writer.write_table(side)
+
+
+def interfaces(work: Workload, folder: Path) -> str:
     # With the Python package, so that the dependencies built for that serve here too.
     bench = ["cargo", "bench", "--quiet", "-p", "keyweld", "-p", "keyweld-python", "--bench", "interfaces", "--"]
     # A C stream does not tell its size.
@@ -57,17 +59,17 @@ def interfaces(work: Workload, folder: Path) -> str:
 
 
 def memory(work: Workload, folder: Path) -> str:
-    (folder / "work").write_bytes(pickle.dumps(work))
     ours, theirs = (
-        int(subprocess.check_output([sys.executable, __file__, "child", engine, folder / "work"]))
+        int(subprocess.check_output([sys.executable, __file__, "child", engine, folder, *work.on]))
         for engine in ("keyweld", "duckdb")
     )
     return f"{ours // MIB} MiB, {ours / theirs:.2f}x DuckDB's"
 
 
-def child(engine: str, path: str) -> None:
+def child(engine: str, folder: str, *on: str) -> None:
     """Prints by how much one join raises the resident size, once its inputs are loaded."""
-    with ENGINES[engine](pickle.loads(Path(path).read_bytes())) as ways:
+    left, right = (stream(Path(folder) / name).read_all() for name in ("left", "right"))
+    with ENGINES[engine](Workload(left, right, on)) as ways:
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before = resident("VmRSS")
         seconds(ways.get("sum", ways["stream"]), 1)
@@ -76,12 +78,13 @@ def child(engine: str, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=LARGE)
+    parser.add_argument("workloads", nargs="*", default=LARGE, help="inner joins without a condition")
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     for name in args.workloads:
         work = suite(1.0)[name](np.random.default_rng(1))
         with tempfile.TemporaryDirectory() as folder:
+            save(work, Path(folder))
             results = [threads(work, args.runs), interfaces(work, Path(folder)), memory(work, Path(folder))]
         print(f"{name:14}", "; ".join(results), flush=True)
 
