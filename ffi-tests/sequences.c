@@ -135,7 +135,7 @@ static void use_filter(void) {
 }
 
 static void new_probe(void) {
-  static const size_t LANES[] = {1, 1, 1, 1, 2, 2, 0, 1000000};
+  static const size_t LANES[] = {1, 1, 1, 1, 2, 2, 0, SIZE_MAX};
   struct ArrowSchema left = any_schema(columns), output;
   size_t lanes = PICK(LANES);
   REPLACE(held.probe, probe, kw_probe_new(held.table, lanes, one_in(2), &made));

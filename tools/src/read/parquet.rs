@@ -3,14 +3,15 @@
 use std::io::{BufReader, Read};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::origin::{Cursor, Origin};
@@ -20,6 +21,8 @@ use crate::pool::contain;
 use crate::resources::Resources;
 
 const MOST_BATCH_ROWS: usize = 8192;
+/// A list takes two, so this is beyond what a join takes.
+const MOST_SCHEMA_LEVELS: usize = 128;
 /// A row group under way holds a page and a dictionary of each column, so few fit in a small share.
 const BYTES_PER_ROW_GROUP: usize = 16 << 20;
 
@@ -30,7 +33,7 @@ struct ParquetFile {
 
 pub fn open(origin: Origin) -> Result<Source> {
     let origin = origin.into_regular(&[])?;
-    let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(&origin)?);
+    let metadata = with_true_row_count(read_footer(&origin)?);
     let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?;
     Ok(Source {
         name: origin.name.clone(),
@@ -38,6 +41,28 @@ pub fn open(origin: Origin) -> Result<Source> {
         rows: metadata.metadata().file_metadata().num_rows().try_into().ok(),
         decoder: Arc::new(ParquetFile { origin, metadata }),
     })
+}
+
+/// The library recurses through the schema before its depth can be known. So that happens on a stack with
+/// room for as many levels as the footer could hold, of which only the part in use takes memory.
+fn read_footer(origin: &Origin) -> Result<ParquetMetaData> {
+    const STACK_PER_BYTE: usize = 1024;
+    let tail = origin.get_bytes(origin.len().saturating_sub(FOOTER_SIZE as u64), FOOTER_SIZE).ok();
+    let len =
+        tail.and_then(|tail| FooterTail::try_from(&tail[..]).ok()).map_or(0, |tail| tail.metadata_length());
+    let read = || {
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(origin)?;
+        let root = vec![metadata.file_metadata().schema()];
+        let mut levels = std::iter::successors(Some(root), |types| {
+            let groups = types.iter().filter(|parent| parent.is_group());
+            Some(groups.flat_map(|group| group.get_fields()).map(|child| &**child).collect())
+        });
+        let is_shallow = levels.nth(MOST_SCHEMA_LEVELS).is_none_or(|types| types.is_empty());
+        ensure!(is_shallow, "its schema nests more than {MOST_SCHEMA_LEVELS} levels deep");
+        Ok(metadata)
+    };
+    let thread = std::thread::Builder::new().stack_size((len * STACK_PER_BYTE).clamp(8 << 20, 512 << 20));
+    std::thread::scope(|scope| thread.spawn_scoped(scope, || contain(read))?.join().expect("it is contained"))
 }
 
 /// Some writers leave the footer's row count at zero, and the library would then read no rows.

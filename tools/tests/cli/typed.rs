@@ -304,3 +304,23 @@ fn rows_are_read_although_the_footer_counts_none() {
     assert_eq!(read_parquet(&folder, "l.parquet").1.file_metadata().num_rows(), 0);
     assert_eq!(folder.ok(&format!("keyweld join l.parquet {KEEP_ALL} --select ''")), "rows\n43\n");
 }
+
+#[test]
+fn a_parquet_schema_of_thousands_of_levels_is_refused() {
+    let folder = folder();
+    let file = File::create(folder.path("l.parquet")).unwrap();
+    let write = || {
+        let text = format!(
+            "message m {{ {} required int32 id; {} }}",
+            "required group g {".repeat(10_000),
+            "}".repeat(10_000)
+        );
+        let schema = parquet::schema::parser::parse_message_type(&text).unwrap();
+        parquet::file::writer::SerializedFileWriter::new(file, schema.into(), Arc::default())
+            .unwrap()
+            .close()
+            .unwrap();
+    };
+    std::thread::Builder::new().stack_size(256 << 20).spawn(write).unwrap().join().unwrap();
+    folder.fails(&format!("join l.parquet {KEEP_ALL}"), &["l.parquet", "128 levels"]);
+}
