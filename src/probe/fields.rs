@@ -209,9 +209,9 @@ fn gather_short<const BYTES: usize>(
 ) -> usize {
     let mut used = 0;
     for (end, row) in ends.iter_mut().zip(rows.iter()) {
-        let value: [u8; BYTES] = read(row, offset);
-        out[used..used + BYTES].copy_from_slice(&value);
-        used += usize::from(row[offset + BYTES - 1]);
+        let value = &row[offset..][..BYTES];
+        out[used..][..BYTES].copy_from_slice(value);
+        used += usize::from(value[BYTES - 1]);
         *end = (start + used) as i32;
     }
     used

@@ -13,7 +13,7 @@ use crate::raw::{
     FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, expand_bits, fixed_width, is_text, read,
     write,
 };
-use crate::simd::{STAGE, with_const};
+use crate::simd::{STAGE, prefetch_all, with_const};
 
 /// Up to this weight, the heaviest row can stand for all rows when an output batch is sized.
 pub(crate) const LIGHT_ROW_BYTES: usize = 1024;
@@ -307,6 +307,11 @@ impl RowWriter<'_> {
                     });
                 }
                 _ => unreachable!("the source was made for the form"),
+            }
+            // Each column is read in stretches too short for the hardware to prefetch.
+            if let Source::Fixed(Fixed { bytes, width }) = source {
+                let later = &bytes[range.end * width..];
+                prefetch_all(&later[..later.len().min(range.len() * width)]);
             }
         }
         self.write_bits(range.clone(), rows);
