@@ -29,7 +29,7 @@ def main() -> None:
     bars = axes.barh(workloads, ratios, color="#2b6cb0")
     axes.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in zip(ratios, fastest_peers)], padding=3)
     axes.axvline(1, color="white", linewidth=1)
-    axes.margins(x=0.2, y=0.01)
+    axes.margins(x=0.28, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(f"Keyweld's speed over the fastest peer's: geometric mean {statistics.geometric_mean(ratios):.1f}x")
     figure.savefig(args.chart, metadata={"Date": None})

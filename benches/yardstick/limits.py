@@ -28,10 +28,10 @@ def stream(rows: int, columns: list[str], step: int) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def join(rows: int, limit: int | None) -> dict:
+def join(rows: int, limit: int | None, ordered: bool = False) -> dict:
     start = time.perf_counter()
     left, right = stream(rows, ["l_v"], 1_000_003), stream(rows, ["r_a", "r_b", "r_c"], 1)
-    joined = keyweld.join(left, right, on="k", build="right", memory_limit=limit)
+    joined = keyweld.join(left, right, on="k", build="right", memory_limit=limit, ordered=ordered)
     if sum(batch.num_rows for batch in pa.RecordBatchReader.from_stream(joined)) != rows:
         raise SystemExit("wrong number of rows")
     return joined.stats | {"seconds": time.perf_counter() - start}
@@ -49,6 +49,9 @@ def main() -> None:
     for share in (1.02, 0.95):
         best = min((join(4 * M, int(needed * share)) for _ in range(5)), key=lambda stats: stats["seconds"])
         print(f"limit at {share:.0%} of the need {best['seconds']:7.3f} s, {best['spilled_bytes'] // MIB} MiB spilled")
+    for millions, limit in ((16, 256), (8, 16)):
+        plain, ordered = (join(millions * M, limit * MIB, ordered)["seconds"] for ordered in (False, True))
+        print(f"{millions:5}M rows under {limit} MiB {plain:7.2f} s, {ordered:.2f} s in order")
 
 
 if __name__ == "__main__":
