@@ -15,7 +15,7 @@ use crate::{Error, Kernel, Result};
 const DEFAULT_BATCH_ROWS: usize = 64 * 1024;
 /// About as many lookups as fit in the time that a line takes to arrive from memory.
 const DEFAULT_PREFETCH: usize = 128;
-/// Each round splits 16 to 64 ways, so only a hot key is still too large after these.
+/// Each round splits up to 512 ways, so only a hot key is still too large after these.
 const DEFAULT_SPILL_ROUNDS: usize = 4;
 const LEAST_MEMORY_LIMIT: usize = MIB;
 const MOST_THREADS: usize = 4096;

@@ -322,5 +322,5 @@ fn a_parquet_schema_of_thousands_of_levels_is_refused() {
             .unwrap();
     };
     std::thread::Builder::new().stack_size(256 << 20).spawn(write).unwrap().join().unwrap();
-    folder.fails(&format!("join l.parquet {KEEP_ALL}"), &["l.parquet", "128 levels"]);
+    folder.fails(&format!("keyweld join l.parquet {KEEP_ALL}"), &["l.parquet", "128 levels"]);
 }
