@@ -25,7 +25,7 @@ enum Owner {
     Slab(slab::Part),
 }
 
-/// Bytes that are aligned to a cache line.
+/// Bytes that start as zeros, aligned to a cache line.
 pub(crate) struct Block {
     start: NonNull<u8>,
     len: usize,
@@ -40,19 +40,10 @@ unsafe impl Sync for Block {}
 
 impl Block {
     pub fn zeroed(budget: &Arc<Budget>, len: usize) -> Result<Self> {
-        Self::charged(budget, len, |len| Self::own(bytemuck::try_zeroed_vec(len + CACHE_LINE).ok()?, len))
-    }
-
-    /// A block with arbitrary contents, for bytes that are written before they are read.
-    pub(super) fn unset(budget: &Arc<Budget>, len: usize) -> Result<Self> {
-        Self::charged(budget, len, Self::allocate)
-    }
-
-    fn charged(budget: &Arc<Budget>, len: usize, allocate: fn(usize) -> Option<Self>) -> Result<Self> {
         let huge = budget.affords_huge_pages();
         let mapped = len >= if huge { MAPPED_FROM } else { MAPPED_FROM_WHEN_TIGHT };
         let size = if mapped && huge { len.next_multiple_of(HUGE_PAGE) } else { len };
-        let block = if mapped { Self::map(len, size) } else { allocate(len) };
+        let block = if mapped { Self::map(len, size) } else { Self::allocate(len) };
         let mut block = block.ok_or_else(|| out_of_memory(len))?;
         block.charge = Some(budget.charge(size));
         Ok(block)
@@ -70,23 +61,13 @@ impl Block {
         })
     }
 
-    /// As `unset`, for a block so small and brief that a lane's working memory covers it.
+    /// A block so small and brief that a lane's working memory covers it.
     pub(super) fn uncharged(len: usize) -> Result<Self> {
         Self::allocate(len).ok_or_else(|| out_of_memory(len))
     }
 
     fn allocate(len: usize) -> Option<Self> {
-        let mut bytes = Vec::<u8>::new();
-        bytes.try_reserve_exact(len + CACHE_LINE).ok()?;
-        // SAFETY: for all that the compiler knows, the assembly has written the bytes, so they are initialised.
-        unsafe {
-            std::arch::asm!("/* {0} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
-            bytes.set_len(len + CACHE_LINE);
-        }
-        Self::own(bytes, len)
-    }
-
-    fn own(mut bytes: Vec<u8>, len: usize) -> Option<Self> {
+        let mut bytes: Vec<u8> = bytemuck::try_zeroed_vec(len + CACHE_LINE).ok()?;
         let start = bytes.as_mut_ptr();
         let start = NonNull::new(start.wrapping_add(start.align_offset(CACHE_LINE)))?;
         Some(Self { start, len, charge: None, _owner: Owner::Heap(bytes) })

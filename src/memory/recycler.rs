@@ -55,7 +55,7 @@ impl Recycler {
             return Block::from_slab(&self.budget, slab, len);
         }
         drop(guard);
-        Block::unset(&self.budget, len)
+        Block::zeroed(&self.budget, len)
     }
 
     /// A buffer of `len` bytes with arbitrary contents.
@@ -97,7 +97,7 @@ pub(crate) struct Growing {
 impl Growing {
     /// An empty buffer that belongs to no recycler.
     pub fn with_capacity(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
-        Ok(Self { block: Some(Block::unset(budget, capacity)?), len: 0, home: Weak::new() })
+        Ok(Self { block: Some(Block::zeroed(budget, capacity)?), len: 0, home: Weak::new() })
     }
 
     pub fn len(&self) -> usize {
