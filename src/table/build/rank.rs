@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -12,7 +10,7 @@ use crate::Result;
 use crate::key::KeyScratch;
 use crate::memory::Block;
 use crate::raw::PickedMut;
-use crate::simd::{STAGE, vectorized};
+use crate::simd::{STAGE, into_starts, vectorized};
 use crate::table::direct::Direct;
 use crate::table::{Census, Index, Rows, Store};
 
@@ -78,8 +76,7 @@ impl Round for Presence {
         let Self { surveyed, greatest, groups, bitmaps } = sole(self);
         let mut others = bitmaps.into_inner();
         let cells = others.pop().expect("there is a row, so a task ran");
-        let keys = Direct::cell_count(greatest).div_ceil(CELLS_PER_TASK);
-        let keys = (0..keys).map(|_| AtomicU64::new(0)).collect();
+        let keys = Mutex::new(vec![0; Direct::cell_count(greatest).div_ceil(CELLS_PER_TASK)]);
         Ok(Next::Round(Arc::new(Count { surveyed, greatest, groups, cells, others, keys, is_merged: false })))
     }
 }
@@ -92,21 +89,22 @@ struct Count {
     cells: Block,
     others: Vec<Block>,
     /// For each task, the keys in its cells; once they are merged, those in all earlier cells.
-    keys: Vec<AtomicU64>,
+    keys: Mutex<Vec<u32>>,
     is_merged: bool,
 }
 
 impl Round for Count {
     fn tasks(&self) -> usize {
-        self.keys.len()
+        self.keys.lock().len()
     }
 
     fn run(&self, task: usize) -> Result<()> {
         let range = task * CELLS_PER_TASK..Direct::cell_count(self.greatest).min((task + 1) * CELLS_PER_TASK);
         // SAFETY: the tasks' cells do not overlap.
         let cells = unsafe { self.cells.part::<u64>(range.clone()) };
+        let earlier = u64::from(self.keys.lock()[task]);
         let keys = vectorized!(self.surveyed.request.level, _ => if self.is_merged {
-            cells.iter_mut().fold(self.keys[task].load(Relaxed), |earlier, cell| {
+            cells.iter_mut().fold(earlier, |earlier, cell| {
                 earlier + u64::from(std::mem::replace(cell, *cell | earlier << 32).count_ones())
             })
         } else {
@@ -115,21 +113,18 @@ impl Round for Count {
             }
             cells.iter().map(|cell| u64::from(cell.count_ones())).sum()
         });
-        self.keys[task].store(keys, Relaxed);
+        self.keys.lock()[task] = keys as u32;
         Ok(())
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
         let mut count = sole(self);
         if !count.is_merged {
-            count
-                .keys
-                .iter_mut()
-                .fold(0, |earlier, keys| earlier + std::mem::replace(keys.get_mut(), earlier));
+            into_starts(count.keys.get_mut());
             return Ok(Next::Round(Arc::new(Self { others: Vec::new(), is_merged: true, ..count })));
         }
         let Self { surveyed, greatest, groups, cells, keys, .. } = count;
-        let distinct = keys.last().map_or(0, |all| all.load(Relaxed));
+        let distinct = keys.into_inner().pop().map_or(0, u64::from);
         let direct = Direct { cells, greatest, is_full: distinct == greatest + 1 };
         let (keyed_rows, distinct) = (keyed_rows(&surveyed), distinct as usize);
         let longest_run = usize::from(distinct == keyed_rows);
