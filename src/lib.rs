@@ -11,21 +11,17 @@ mod simd;
 
 mod memory;
 
-mod column;
+mod array;
 
-mod value;
+mod types;
 
-mod expr;
-
-mod raw;
-
-mod batches;
+mod sql;
 
 mod key;
 
-mod table;
+mod hashtable;
 
-mod spec;
+mod plan;
 mod stats;
 
 mod probe;
@@ -51,12 +47,12 @@ pub use explain::{Explainer, Plan};
 pub use hierarchy::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
 pub use memory::MemoryPool;
 pub use operator::Control;
+pub use plan::{JoinKind, Options, PairCondition, Settings, Stress};
 pub use side::Side;
 pub use simd::Kernel;
-pub use spec::{JoinKind, Options, PairCondition, Settings, Stress};
 pub use stats::{Phase, Stats};
-pub use value::UNTYPED;
+pub use types::UNTYPED;
 
 // For Keyweld's own command and Python package. They may change in any release.
 #[doc(hidden)]
-pub use {capi::ffi, names::suggest, value::parse_text};
+pub use {capi::ffi, names::suggest, types::parse_text};

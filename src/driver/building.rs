@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::crew::{Crew, Work};
 use super::feed::Feed;
 use crate::Result;
-use crate::batches::Morsel;
+use crate::array::batches::Morsel;
 use crate::operator::{Build, Step, Table};
 
 struct Building {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::Input;
-use crate::batches::{Coalescer, Morsel, Size, compact, weight};
+use crate::array::batches::{Coalescer, Morsel, Size, compact, weight};
 use crate::memory::{Charge, Reservation};
 use crate::operator::Context;
+use crate::plan::Stored;
 use crate::side::Both;
-use crate::spec::Stored;
 use crate::{Options, Result, Side};
 
 const MORSELS_PER_THREAD: usize = 4;

@@ -13,8 +13,8 @@ use super::probing::Reader;
 use super::{Input, Lineage};
 use crate::error::contain;
 use crate::operator::{Build, Context, Lanes, Table};
+use crate::plan::{Plan, Resources};
 use crate::side::Both;
-use crate::spec::{Plan, Resources};
 use crate::{Control, Options, Phase, Result, Side, Stats};
 
 /// Checks the options and returns the lazy result. No row is read until it is.

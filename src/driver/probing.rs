@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::crew::{Crew, Work};
 use super::feed::Feed;
 use crate::Result;
-use crate::batches::{Morsel, weight};
+use crate::array::batches::{Morsel, weight};
 use crate::memory::Charge;
 use crate::operator::{Context, Lane, Probe, Step};
 

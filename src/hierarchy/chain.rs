@@ -11,8 +11,8 @@ use super::nest::Nest;
 use super::shape::{Shape, Step};
 use super::union::{Branch, SharedKey, union};
 use super::{HierarchyKind, HierarchyQuery};
-use crate::expr::quoted;
-use crate::{Error, Input, JoinKind, Joined, Options, Result, value};
+use crate::sql::quoted;
+use crate::{Error, Input, JoinKind, Joined, Options, Result, types};
 
 /// A step with its names resolved.
 struct Link {
@@ -68,7 +68,7 @@ impl<'a> Chain<'a> {
         let mut conditions = Vec::new();
         for (&table, key) in step.added.iter().zip(&added_keys) {
             for (&anchor, &added) in anchor_key.iter().zip(key) {
-                value::check_comparable(self.columns.flat(anchor), self.columns.flat(added)).map_err(
+                types::check_comparable(self.columns.flat(anchor), self.columns.flat(added)).map_err(
                     |error| {
                         let [first, second] =
                             [step.anchor, table].map(|table| &self.shape.tables[table].name);
@@ -178,9 +178,9 @@ impl<'a> Chain<'a> {
                 &siblings,
             )?;
             // Beside a typed sibling untyped keys are read as values, yet two of them must be the same text.
-            if value::is_untyped(self.columns.flat(parent)) && !value::is_untyped(&shared.field) {
+            if types::is_untyped(self.columns.flat(parent)) && !types::is_untyped(&shared.field) {
                 for (terms, key) in conditions.iter_mut().zip(&link.added_keys) {
-                    let is_text = value::is_untyped(self.columns.flat(key[place]));
+                    let is_text = types::is_untyped(self.columns.flat(key[place]));
                     terms.extend(is_text.then(|| format!("{} = {}", sql(parent), sql(key[place]))));
                 }
             }

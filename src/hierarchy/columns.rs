@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{FieldRef, Schema};
 
 use super::TableDef;
-use crate::expr::{self, Resolved};
+use crate::sql::{self, Resolved};
 use crate::{Error, Result, Side, names};
 
 /// A table of the query, and a column of it.
@@ -108,7 +108,7 @@ impl Columns {
         visible: &[usize],
         used: &mut Vec<Column>,
     ) -> Result<String> {
-        expr::with_field_names(option, sql, &mut |parts| {
+        sql::with_field_names(option, sql, &mut |parts| {
             let column = self.resolve(parts, visible)?;
             used.push(column);
             Ok(Resolved { slot: 0, field: self.flat(column).clone(), side: Side::Left })

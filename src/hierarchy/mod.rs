@@ -17,7 +17,7 @@ use self::chain::Chain;
 use self::columns::Columns;
 use self::shape::Shape;
 use crate::memory::{MIB, show_size};
-use crate::{Error, Input, Joined, Options, Result, Settings, value};
+use crate::{Error, Input, Joined, Options, Result, Settings, types};
 
 impl Hierarchy {
     /// Checks the query and returns its lazy result.
@@ -44,7 +44,7 @@ impl Hierarchy {
         let (mut columns, mut inputs) = (Columns::default(), Vec::new());
         for table in &shape.tables {
             let input = open(table)?.or_named(&table.name);
-            value::check_nesting(input.schema())?;
+            types::check_nesting(input.schema())?;
             columns.add(table, input.schema())?;
             inputs.push(input);
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::loose;
+use crate::plan::loose;
 use crate::{Error, Hierarchy, Input, Joined, Options, Result};
 
 /// The three joins of a hierarchy.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::spec::loose;
+use crate::plan::loose;
 use crate::{Error, Result, names};
 
 /// As many as a join takes. Each level adds one or more, so this bounds the depth too.

@@ -7,8 +7,8 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::columns::{Column, Columns};
-use crate::value::{self, Class};
-use crate::{Error, Input, Result, Side, UNTYPED, column};
+use crate::types::{self, Class};
+use crate::{Error, Input, Result, Side, UNTYPED, array};
 
 /// Padding of any type, even with 16-bit run ends, fits a batch of this many rows.
 const MOST_ROWS: usize = i16::MAX as usize;
@@ -31,18 +31,18 @@ pub(super) struct SharedKey {
 impl SharedKey {
     pub fn new(name: String, parent: &Field, siblings: &[&Field]) -> Result<Self> {
         let is_typed =
-            |field: &&&Field| !value::is_untyped(field) && Class::of(field.data_type()) != Class::Null;
+            |field: &&&Field| !types::is_untyped(field) && Class::of(field.data_type()) != Class::Null;
         let typed =
-            Vec::from_iter(siblings.iter().filter(is_typed).map(|field| value::decoded(field.data_type())));
+            Vec::from_iter(siblings.iter().filter(is_typed).map(|field| types::decoded(field.data_type())));
         let parent_decides = is_typed(&&parent) || Class::of(parent.data_type()) == Class::Null;
         let data_type = match typed.split_first() {
-            _ if parent_decides => value::compared_as(parent.data_type()),
+            _ if parent_decides => types::compared_as(parent.data_type()),
             None => DataType::Utf8View,
             Some((&first, others)) => {
                 let common = others
                     .iter()
-                    .try_fold(first.clone(), |common, other| value::holding_both(&common, other));
-                value::compared_as(&common.ok_or_else(|| {
+                    .try_fold(first.clone(), |common, other| types::holding_both(&common, other));
+                types::compared_as(&common.ok_or_else(|| {
                     let parent = parent.name();
                     Error::invalid(format!("no one type holds the keys in {name}; give {parent} a type"))
                 })?)
@@ -59,8 +59,8 @@ impl SharedKey {
 
     fn convert(&self, array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         let to = self.field.data_type();
-        let value::Conformed { values, misfits } = value::conform(array, field, Side::Right, to)?;
-        let values = value::widen(&values, to)?;
+        let types::Conformed { values, misfits } = types::conform(array, field, Side::Right, to)?;
+        let values = types::widen(&values, to)?;
         match misfits {
             None => Ok(values),
             Some(misfits) if self.drops_misfits => {
@@ -78,7 +78,7 @@ pub(super) fn union(columns: &Columns, keys: Vec<SharedKey>, branches: Vec<Branc
     let all: Vec<Column> = branches.iter().flat_map(|branch| branch.kept.clone()).collect();
     let padded = all.iter().map(|&column| {
         let field = columns.flat(column).as_ref().clone();
-        let data_type = column::paddable(field.data_type());
+        let data_type = array::paddable(field.data_type());
         Arc::new(field.with_nullable(true).with_data_type(data_type))
     });
     let schema =
@@ -98,7 +98,7 @@ pub(super) fn union(columns: &Columns, keys: Vec<SharedKey>, branches: Vec<Branc
             }
             for (source, field) in sources.iter().zip(&schema.fields()[keys.len()..]) {
                 arrays.push(match source {
-                    Some(index) => column::make_paddable(batch.column(*index)),
+                    Some(index) => array::make_paddable(batch.column(*index)),
                     None => padding.rows(field.data_type(), batch.num_rows())?,
                 });
             }
@@ -118,7 +118,7 @@ impl Padding {
             return Ok(made.slice(0, rows));
         }
         let too_large = |_| Error::data(format!("{rows} NULLs of {data_type} do not fit in one array"));
-        let made = column::nulls(data_type, rows).map_err(too_large)?;
+        let made = array::nulls(data_type, rows).map_err(too_large)?;
         self.0.retain(|old| old.data_type() != data_type);
         self.0.push(made.clone());
         Ok(made)

@@ -9,8 +9,8 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
 use super::hash::Upcoming;
-use crate::raw::{Fixed, Text, fixed_width, is_text};
-use crate::value::{self, Conformed};
+use crate::array::raw::{Fixed, Text, fixed_width, is_text};
+use crate::types::{self, Conformed};
 use crate::{Result, Side};
 
 /// How a table compares keys.
@@ -25,7 +25,7 @@ impl KeyTypes {
     pub fn conform(&self, batch: &RecordBatch, keys: &[usize], side: Side) -> Result<Vec<Conformed>> {
         let fields = batch.schema_ref().fields();
         let keys = keys.iter().zip(&self.types);
-        keys.map(|(&key, to)| value::conform(batch.column(key), &fields[key], side, to)).collect()
+        keys.map(|(&key, to)| types::conform(batch.column(key), &fields[key], side, to)).collect()
     }
 
     pub fn read(&self, batch: &RecordBatch, keys: &[usize], side: Side) -> Result<Keys> {

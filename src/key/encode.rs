@@ -11,7 +11,7 @@ use super::encoded::Encoded;
 use super::hash::{CHUNK, Upcoming, absorb};
 use super::layout::{Bits, KeyLayout};
 use super::profile::{KeyProfile, load_limb};
-use crate::raw::{Text, expand_bits};
+use crate::array::raw::{Text, expand_bits};
 use crate::simd::{Flags, Level, STAGE, vectorized, with_const};
 
 /// More of the next stage would push this one out of the cache.

@@ -3,7 +3,7 @@
 use super::encode::Words;
 use super::hash::{Unhashed, Upcoming};
 use super::layout::KeyLayout;
-use crate::raw::{FarText, Picked, PickedMut, read};
+use crate::array::raw::{FarText, Picked, PickedMut, read};
 use crate::simd::{Flags, STAGE, with_const};
 
 /// The keys of one stage.

@@ -1,7 +1,7 @@
 //! Where each key column goes in the packed words.
 
 use super::profile::{Bounds, KeyProfile};
-use crate::raw::{FarText, MOST_SHORT_WORDS};
+use crate::array::raw::{FarText, MOST_SHORT_WORDS};
 
 /// Some bits of a word, which hold a number less the build side's smallest.
 pub(super) struct Bits {
@@ -133,7 +133,7 @@ impl KeyLayout {
     /// Both rows must hold keys that [`Encoded::store`](super::Encoded::store) wrote, whose batches still live.
     pub unsafe fn compare_rows(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
         // SAFETY: the caller vouches for the rows.
-        let text = |row, offset| unsafe { crate::raw::read::<FarText>(row, offset).bytes() };
+        let text = |row, offset| unsafe { crate::array::raw::read::<FarText>(row, offset).bytes() };
         let words = a[..8 * self.stored_words()].cmp(&b[..8 * self.stored_words()]);
         self.long_offsets()
             .fold(words, |order, offset| order.then_with(|| text(a, offset).cmp(text(b, offset))))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::columns::{KeyTypes, Keys, Values, width_of};
-use crate::raw::{Fixed, TextProfile};
+use crate::array::raw::{Fixed, TextProfile};
 use crate::simd::{STAGE, with_const};
 
 /// Packing saves little on a wider range, so the survey stops reading such a column.

@@ -10,12 +10,12 @@ use parking_lot::{Mutex, RwLock};
 use super::control::Reclaim;
 use super::table::{Contents, Facts, Purpose};
 use super::{Context, Control, Step, Table};
-use crate::batches::{Coalescer, Morsel, compact};
+use crate::array::batches::{Coalescer, Morsel, compact};
 use crate::error::contain;
+use crate::hashtable::{HashTable, Progress, Request, TableBuilder};
+use crate::plan::{Plan, Resources, Stored, unknowns};
 use crate::side::Both;
-use crate::spec::{Plan, Resources, Stored, unknowns};
 use crate::spill::{Admitted, Intake, Spilled, most_partitions};
-use crate::table::{HashTable, Progress, Request, TableBuilder};
 use crate::{Error, Options, Phase, Result, Side};
 
 /// A table in the making. Clones are handles to the same one.

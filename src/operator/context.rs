@@ -7,13 +7,13 @@ use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
 use super::Control;
-use crate::batches::{Size, has_slack, weight};
+use crate::array::batches::{Size, has_slack, weight};
+use crate::hashtable::Request;
 use crate::key::KeyTypes;
 use crate::memory::{Budget, KIB, MIB, Recycler, Reservation, show_size};
+use crate::plan::{Recipe, Resources};
 use crate::probe::Delivery;
-use crate::spec::{Recipe, Resources};
 use crate::spill::{Space, Store};
-use crate::table::Request;
 use crate::{Error, ErrorKind, Result, Side, Stats};
 
 /// A thread's working memory, in morsels: three of input, one each for routing, for the output in the

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 
 use super::Step;
 use crate::error::contain;
+use crate::hashtable::HashTable;
 use crate::memory::Budget;
 use crate::spill::DiskUse;
-use crate::table::HashTable;
 use crate::{Error, ErrorKind, Phase, Result, Stats};
 
 /// Something that holds memory which it can give up by spilling.

@@ -5,8 +5,8 @@ use super::jobs::{Job, Restore, Scan, Sift};
 use super::probe::{Shared, SpilledRows};
 use super::table::Contents;
 use crate::memory::MIB;
+use crate::plan::{Logic, Policy};
 use crate::side::Both;
-use crate::spec::{Logic, Policy};
 use crate::spill::Pile;
 use crate::{Result, Side};
 

@@ -11,9 +11,9 @@ use super::backlog::{Backlog, Claim};
 use super::jobs::{Bench, Job, Outbox};
 use super::outlet::Outlet;
 use super::probe::{self, SpilledRows, View};
-use crate::batches::{Coalescer, Morsel, select};
+use crate::array::batches::{Coalescer, Morsel, select};
+use crate::plan::{Logic, unknowns};
 use crate::probe::{Pass, Scratch};
-use crate::spec::{Logic, unknowns};
 use crate::spill::{Destination, Sink, Spool};
 use crate::{Error, Phase, Result, Side};
 

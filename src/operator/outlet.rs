@@ -11,11 +11,11 @@ use arrow_schema::{DataType, Schema};
 use super::backlog::Leftovers;
 use super::jobs::{Outbox, Pattern, PatternWriter};
 use super::probe;
-use crate::batches::{Morsel, assemble, filter, in_pieces, rebuild};
+use crate::array::batches::{Morsel, assemble, filter, in_pieces, rebuild};
+use crate::plan::{Keep, Logic, Pick, Slot, unknowns};
 use crate::side::Both;
-use crate::spec::{Keep, Logic, Pick, Slot, unknowns};
 use crate::spill::{Piece, RunWriter};
-use crate::{Result, Side, column, value};
+use crate::{Result, Side, array, types};
 
 #[derive(Default)]
 pub(super) struct Outlet {
@@ -133,7 +133,7 @@ fn columns(joined: &RecordBatch, picks: &[Pick]) -> Result<Vec<ArrayRef>> {
 
 /// The left value, or the right one where only that is present.
 fn either(arrays: Both<&ArrayRef>, data_type: &DataType) -> Result<ArrayRef> {
-    let widened = |side: Side| value::widen(arrays[side], data_type);
+    let widened = |side: Side| types::widen(arrays[side], data_type);
     let Some(left) = arrays.left.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
         return widened(Side::Left);
     };
@@ -142,5 +142,5 @@ fn either(arrays: Both<&ArrayRef>, data_type: &DataType) -> Result<ArrayRef> {
     }
     let picks: Vec<(usize, usize)> =
         left.iter().enumerate().map(|(row, is_present)| (usize::from(!is_present), row)).collect();
-    Ok(column::interleave(&[widened(Side::Left)?, widened(Side::Right)?], &picks)?)
+    Ok(array::interleave(&[widened(Side::Left)?, widened(Side::Right)?], &picks)?)
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::backlog::Backlog;
 use super::table::{Contents, Facts};
 use super::{Context, Control, Lane, Table};
-use crate::batches::Size;
+use crate::array::batches::Size;
+use crate::plan::{Plan, Recipe};
 use crate::probe::{Delivery, Marks, Matching, Scratch};
-use crate::spec::{Plan, Recipe};
 use crate::spill::{Destination, Partitioned, Piece, Pile, Router};
 use crate::{Error, Phase, Result, Side};
 

@@ -11,13 +11,13 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::table::Purpose;
 use super::{Context, Table};
-use crate::column::{self, TooLarge};
+use crate::array::{self, TooLarge};
 use crate::error::contain;
 use crate::key::{KeyTypes, Keys, hash_rows};
 use crate::memory::{Block, Reservation};
+use crate::plan::{Logic, Policy};
 use crate::simd::Level;
-use crate::spec::{Logic, Policy};
-use crate::value::{self, Conformed};
+use crate::types::{self, Conformed};
 use crate::{Error, JoinKind, Result, Side};
 
 /// Past these, an `IN` list costs a scan more than the Bloom filter does.
@@ -58,8 +58,8 @@ impl RuntimeFilter {
             )));
         }
         given.iter().zip(own).try_for_each(|(given, own)| match self.probe_side {
-            Side::Left => value::check_comparable(given, own),
-            Side::Right => value::check_comparable(own, given),
+            Side::Left => types::check_comparable(given, own),
+            Side::Right => types::check_comparable(own, given),
         })?;
         let columns: Vec<usize> = (0..own.len()).collect();
         let keys = self.types.read(keys, &columns, self.probe_side)?;
@@ -165,7 +165,7 @@ impl Bloom {
                 (usable != 0) & (bits & !words[word] == 0)
             }));
         });
-        value::bits_where(&passes, |passes| passes)
+        types::bits_where(&passes, |passes| passes)
     }
 }
 
@@ -180,7 +180,7 @@ fn widen(range: &mut ArrayRef, values: &ArrayRef) -> Result<()> {
     }
     // The table accepts text in any of its forms.
     let found = arrow_cast::cast(&extremes(values)?, data_type)?;
-    *range = column::compact(&extremes(&column::concat(&[range.clone(), found]).map_err(too_large)?)?);
+    *range = array::compact(&extremes(&array::concat(&[range.clone(), found]).map_err(too_large)?)?);
     Ok(())
 }
 
@@ -195,7 +195,7 @@ fn extremes(values: &ArrayRef) -> Result<ArrayRef> {
         })
     });
     let rows = UInt32Array::from_iter_values(found.into_iter().flatten().map(|row| row as u32));
-    column::take(values, &rows).map_err(too_large)
+    array::take(values, &rows).map_err(too_large)
 }
 
 fn too_large(_: TooLarge) -> Error {

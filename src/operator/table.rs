@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use super::control::Reclaim;
 use super::probe::{self, Lanes};
 use super::{Context, Control, Probe};
-use crate::batches::Morsel;
+use crate::array::batches::Morsel;
 use crate::error::contain;
+use crate::hashtable::{HashTable, Progress, Request, TableBuilder};
 use crate::key::KeyTypes;
+use crate::plan::{Plan, Resources, Stored};
 use crate::side::Both;
-use crate::spec::{Plan, Resources, Stored};
 use crate::spill::{Piece, Pile, Sink, Spilled};
-use crate::table::{HashTable, Progress, Request, TableBuilder};
-use crate::value::Conformed;
+use crate::types::Conformed;
 use crate::{Error, Options, Phase, Result, Side, Stats};
 
 /// A sealed table. Clones share it.

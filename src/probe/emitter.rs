@@ -11,13 +11,13 @@ use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 
 use super::fields::{FieldsBuilder, append_flags};
 use super::pairs::Pairs;
-use crate::batches::{Size, assemble, in_pieces};
+use crate::array::batches::{Size, assemble, in_pieces};
+use crate::array::raw::{self, Picked, fixed_width, read};
+use crate::hashtable::{Field, HashTable, LIGHT_ROW_BYTES, Lookup};
 use crate::memory::{Growing, Recycler};
-use crate::raw::{self, Picked, fixed_width, read};
+use crate::plan::{Shape, Slot};
 use crate::simd::{Level, STAGE, vectorized};
-use crate::spec::{Shape, Slot};
-use crate::table::{Field, HashTable, LIGHT_ROW_BYTES, Lookup};
-use crate::{Result, Side, column};
+use crate::{Result, Side, array};
 
 /// How batches are made.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ impl Sources {
             table.filter(|table| table.layout.weight.is_none()).map_or(0, |table| table.layout.heaviest);
         for (&slot, field) in shape.slots.iter().zip(shape.schema.fields()) {
             let mut null =
-                || column::nulls(field.data_type(), 1).inspect(|null| row_bytes += column::weight(null));
+                || array::nulls(field.data_type(), 1).inspect(|null| row_bytes += array::weight(null));
             columns.push(match (slot, table) {
                 (Slot::Mark, _) => Source::Mark,
                 (Slot::Column(side, index), _) if side == near => Source::Near(index),
@@ -108,7 +108,7 @@ impl Sources {
 
 /// A padded side's columns have types that can hold its NULLs.
 fn in_type_of(field: &arrow_schema::Field, array: ArrayRef) -> ArrayRef {
-    if array.data_type() == field.data_type() { array } else { column::make_paddable(&array) }
+    if array.data_type() == field.data_type() { array } else { array::make_paddable(&array) }
 }
 
 /// Some pairs of a stage, for the emitter to take as many of as fit.
@@ -172,7 +172,7 @@ impl Emitter {
         {
             row_bytes += fixed_width(array.data_type()).unwrap_or_else(|| {
                 near_weights.resize(array.len(), 0);
-                column::add_row_weights(array, &mut near_weights);
+                array::add_row_weights(array, &mut near_weights);
                 0
             });
         }
@@ -318,8 +318,8 @@ impl Emitter {
                     )?,
                     (&Source::Field(index), _) if len == draft.rows => fields[index].clone(),
                     (&Source::Field(index), _) => fields[index].slice(start, len),
-                    (Source::Kept(arrays), _) => column::interleave(arrays, &picks[range.clone()])?,
-                    (Source::Null, _) => column::nulls(field.data_type(), len)?,
+                    (Source::Kept(arrays), _) => array::interleave(arrays, &picks[range.clone()])?,
+                    (Source::Null, _) => array::nulls(field.data_type(), len)?,
                     (Source::Mark, _) => Arc::new(BooleanArray::new(marks.slice(start, len), None)),
                 };
                 Ok(in_type_of(field, array))

@@ -9,10 +9,10 @@ use arrow_schema::DataType;
 
 use super::Delivery;
 use crate::Result;
+use crate::array::raw::{FarText, Picked, fixed_array, read, text_array, widen};
+use crate::hashtable::{Field, Form, RowLayout};
 use crate::memory::Growing;
-use crate::raw::{FarText, Picked, fixed_array, read, text_array, widen};
 use crate::simd::{Level, STAGE, pack_flags, vectorized, with_const};
-use crate::table::{Field, Form, RowLayout};
 
 /// Appends a bit for each item, set where its `flag` is not 0.
 #[inline(always)]

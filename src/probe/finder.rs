@@ -7,11 +7,11 @@ use arrow_array::{Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 
 use super::Matching;
+use crate::array::raw::{Fixed, expand_bits};
+use crate::hashtable::{HashTable, Lookup, with_word};
 use crate::key::{KeyScratch, Keys};
-use crate::raw::{Fixed, expand_bits};
 use crate::simd::{STAGE, count, vectorized, with_const};
-use crate::table::{HashTable, Lookup, with_word};
-use crate::{Result, value};
+use crate::{Result, types};
 
 pub(super) struct Finder {
     /// The rows' keys, or else the dictionary's entries.
@@ -36,10 +36,10 @@ impl Finder {
             && let Some(dictionary) = batch.column(column).as_any_dictionary_opt()
             && (1..=batch.num_rows() / 2).contains(&dictionary.values().len())
             && let (field, Some(codes)) = (batch.schema_ref().field(column), Fixed::of(dictionary.keys()))
-            && !value::is_untyped(field)
+            && !types::is_untyped(field)
         {
             let entries = dictionary.values();
-            let conformed = value::conform(entries, field, side, &types.types[0])?;
+            let conformed = types::conform(entries, field, side, &types.types[0])?;
             let coded = Coded {
                 codes,
                 nulls: dictionary.keys().nulls().cloned(),

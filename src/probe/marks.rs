@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use crate::Result;
 use crate::Side;
+use crate::array::raw::spread_bits;
+use crate::hashtable::{HashTable, Store};
 use crate::memory::{Atomics, Budget};
-use crate::raw::spread_bits;
-use crate::spec::Recipe;
-use crate::table::{HashTable, Store};
+use crate::plan::Recipe;
 
 /// Their bitmaps take as much as the skips would.
 const LANES_WITH_BITMAPS: usize = 32;

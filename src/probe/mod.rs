@@ -17,10 +17,10 @@ pub(crate) use marks::Marks;
 pub(crate) use pass::Pass;
 pub(crate) use settle::Settle;
 
+use crate::hashtable::{HashTable, Lookup};
 use crate::key::KeyScratch;
+use crate::plan::Recipe;
 use crate::simd::{Flags, STAGE};
-use crate::spec::Recipe;
-use crate::table::{HashTable, Lookup};
 use crate::{Result, Side};
 
 /// One recipe against one table: what all the passes of a probe share.

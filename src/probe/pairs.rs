@@ -4,10 +4,10 @@ use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
 use super::Marks;
-use crate::raw::RowStore;
+use crate::array::raw::RowStore;
+use crate::hashtable::{HashTable, Lookup, Run, Store};
+use crate::plan::Keep;
 use crate::simd::{IOTA, SLACK, STAGE, compress, count, positions};
-use crate::spec::Keep;
-use crate::table::{HashTable, Lookup, Run, Store};
 
 /// Enough for a condition's kernels to hide their overhead, and few enough for their rows to stay in cache.
 pub(super) const MOST_PAIRS: usize = 4 * STAGE;

@@ -10,10 +10,10 @@ use super::emitter::{Emitter, Offer};
 use super::finder::Finder;
 use super::pairs::MOST_PAIRS;
 use super::{Marks, Matching, Scratch};
-use crate::raw::read;
+use crate::array::raw::read;
+use crate::hashtable::{Run, Store};
 use crate::simd::{STAGE, count, vectorized};
-use crate::table::{Run, Store};
-use crate::{Error, Result, Side, value};
+use crate::{Error, Result, Side, types};
 
 /// A step returns after about this many lookups and pairs, even with nothing to show for them.
 const WORK_PER_STEP: usize = 256 * STAGE;
@@ -256,7 +256,7 @@ impl Pass {
         let Matching { recipe, near, .. } = &*self.matching;
         let keys = recipe.keys[*near].iter().zip(recipe.key_fields(Side::Left));
         let shown = keys.map(|(&key, field)| {
-            Ok(format!("{} = {}", field.name(), value::shown(self.batch.column(key), row)?))
+            Ok(format!("{} = {}", field.name(), types::shown(self.batch.column(key), row)?))
         });
         let key = shown.collect::<Result<Vec<_>>>()?.join(", ");
         Ok(Error::data(format!("a single join found more than one match for the left row with {key}")))

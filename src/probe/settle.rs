@@ -7,8 +7,8 @@ use arrow_array::RecordBatch;
 
 use super::emitter::{Emitter, Offer};
 use super::{Marks, Scratch, Sources};
+use crate::plan::Keep;
 use crate::simd::{STAGE, count, vectorized};
-use crate::spec::Keep;
 use crate::{Result, Side};
 
 /// One batch of a table, on its way out in its own order.

@@ -14,13 +14,13 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, SchemaRef};
 
 use super::Space;
-use crate::batches::{assemble, concat, rebuild, weight};
-use crate::memory::{Growing, Recycler};
-use crate::raw::{
+use crate::array::batches::{assemble, concat, rebuild, weight};
+use crate::array::raw::{
     Fixed, RowStore, Text, fixed_array, fixed_width, gather_bits, is_text, read, take_rows, text_array, widen,
 };
+use crate::memory::{Growing, Recycler};
 use crate::simd::{Level, STAGE, vectorized};
-use crate::{Error, ErrorKind, Result, column};
+use crate::{Error, ErrorKind, Result, array};
 
 const LENGTH_BYTES: usize = size_of::<i32>();
 const PART_HEAD_BYTES: usize = size_of::<u32>();
@@ -187,7 +187,7 @@ pub(super) fn copy_rows(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycl
     rebuild(batch, rows.len(), |index| {
         let taken = take_rows(batch.column(index), &rows, recycler)?;
         let is_view = matches!(taken.data_type(), DataType::Utf8View | DataType::BinaryView);
-        Ok(if is_flat(taken.data_type()) && !is_view { taken } else { column::compact(&taken) })
+        Ok(if is_flat(taken.data_type()) && !is_view { taken } else { array::compact(&taken) })
     })
 }
 

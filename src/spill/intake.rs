@@ -9,10 +9,10 @@ use super::codec::copy_rows;
 use super::pile::does_not_fit;
 use super::{Destination, Partitioned, Pile, Router, Space, Spool, victims};
 use crate::Result;
-use crate::batches::{Morsel, overhead, weight};
+use crate::array::batches::{Morsel, overhead, weight};
+use crate::hashtable::Request;
 use crate::memory::{Charge, Reservation};
-use crate::spec::Stored;
-use crate::table::Request;
+use crate::plan::Stored;
 
 /// A table's own memory is not needed until the seal. So rows are taken on until only this share of their
 /// table would fit, and a join just over its limit is swept once, when it is known by how much.

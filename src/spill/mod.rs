@@ -18,7 +18,7 @@ pub(crate) use sorter::{Merge, RunWriter};
 pub(crate) use spool::Spool;
 pub(crate) use store::{DiskUse, Store};
 
-use crate::batches::Size;
+use crate::array::batches::Size;
 use crate::memory::{Budget, Recycler};
 use crate::simd::Level;
 
@@ -39,6 +39,6 @@ pub(crate) struct Space {
 impl Space {
     /// A table of more rows does not fit, whatever the memory.
     pub fn most_table_rows(&self) -> usize {
-        self.table_rows.unwrap_or(crate::table::MOST_ROWS)
+        self.table_rows.unwrap_or(crate::hashtable::MOST_ROWS)
     }
 }

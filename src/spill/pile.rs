@@ -9,9 +9,9 @@ use arrow_schema::SchemaRef;
 use super::Space;
 use super::codec::{self, Decoder, Part};
 use super::store::{Extent, SpillFile, span};
-use crate::batches::{Size, concat, weight};
+use crate::array::batches::{Size, concat, weight};
+use crate::hashtable::Kept;
 use crate::memory::{Charge, Growing, Reservation, show_size};
-use crate::table::Kept;
 use crate::{Error, ErrorKind, Result};
 
 /// The rows of one block or batch. Clones share them.

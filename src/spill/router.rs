@@ -7,10 +7,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Space;
 use super::codec::is_flat;
 use super::spool::SPOOLED_MORSELS;
+use crate::hashtable::partition_of;
 use crate::key::{KeyTypes, hash_rows};
 use crate::memory::{Growing, KIB};
 use crate::simd::{STAGE, into_starts};
-use crate::table::partition_of;
 use crate::{Result, Side};
 
 /// Blocks much smaller than this cost more in system calls than in bytes.

@@ -10,8 +10,8 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use super::{Loader, Piece, Pile, Sink, Space};
-use crate::batches::{Coalescer, Morsel, Size, in_pieces, rebuild};
-use crate::{Result, column};
+use crate::array::batches::{Coalescer, Morsel, Size, in_pieces, rebuild};
+use crate::{Result, array};
 
 /// A merge holds a block of each run, so blocks are this much smaller than morsels.
 const BLOCKS_PER_MORSEL: usize = 16;
@@ -45,7 +45,7 @@ fn arrange(batches: &[&RecordBatch], order: &[(u128, u32, u32)]) -> Result<Vec<R
     in_pieces(0..picks.len(), &mut out, &mut |range| {
         rebuild(batches[0], range.len(), |index| {
             let arrays: Vec<ArrayRef> = batches.iter().map(|batch| batch.column(index).clone()).collect();
-            Ok(column::interleave(&arrays, &picks[range.clone()])?)
+            Ok(array::interleave(&arrays, &picks[range.clone()])?)
         })
     })?;
     Ok(out)

@@ -10,7 +10,7 @@ use super::codec::{self, Part};
 use super::router::Routed;
 use super::{Partitioned, Sink, Space};
 use crate::Result;
-use crate::batches::weight;
+use crate::array::batches::weight;
 use crate::memory::{Growing, KIB, Reservation};
 
 /// It waits with at most this many morsels, in memory that it reserves if it can.

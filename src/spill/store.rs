@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::memory::{Gauge, KIB, MIB, Recycler, shared_budget, show_size};
-use crate::spec::Resources;
+use crate::plan::Resources;
 use crate::{Error, ErrorKind, Result};
 
 /// A probe and the reusable table behind it have a store each, and together stay under 32 files.

@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 
 use super::{Destination, Router, Space};
 use crate::Result;
+use crate::hashtable::Request;
 use crate::simd::STAGE;
-use crate::table::Request;
 
 const SAMPLED_BATCHES: usize = 16;
 /// Under one partition in this many, what stays is such slivers of each batch that it costs more than it saves.

@@ -13,8 +13,8 @@ use arrow_schema::{DataType, SchemaRef, UnionFields, UnionMode};
 use super::release::Owner;
 use super::schema::pointee;
 use super::{ArrowArray, Parking};
-use crate::value::child_types;
-use crate::{Error, ErrorKind, column};
+use crate::types::child_types;
+use crate::{Error, ErrorKind, array};
 
 /// Why an array is refused.
 type Checked<T> = Result<T, String>;
@@ -58,7 +58,7 @@ pub(crate) fn copy_batch(
     schema: &SchemaRef,
     checks: Checks,
 ) -> crate::Result<RecordBatch> {
-    Importer { owner: Arc::new(()), checks }.batch(array, schema, |borrowed| column::compact(&borrowed))
+    Importer { owner: Arc::new(()), checks }.batch(array, schema, |borrowed| array::compact(&borrowed))
 }
 
 struct Importer {

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::ArrowSchema;
 use super::metadata::{self, Entries};
-use crate::value::{MOST_LEVELS, child_types};
+use crate::types::{MOST_LEVELS, child_types};
 use crate::{Error, Result};
 
 /// The columns that a host's schema describes. The host keeps the schema.

@@ -8,7 +8,7 @@ use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::*;
-use crate::column::samples::{self, rows};
+use crate::array::samples::{self, rows};
 use crate::{Error, Result};
 
 fn schema_of(data_type: &DataType) -> SchemaRef {
@@ -133,7 +133,7 @@ fn buffers_that_hold_nothing_may_be_null() {
 }
 
 fn column_without_rows(data_type: &DataType) -> ArrayRef {
-    crate::column::nulls(data_type, 0).unwrap()
+    crate::array::nulls(data_type, 0).unwrap()
 }
 
 #[test]

@@ -7,11 +7,11 @@ use arrow_array::RecordBatch;
 use super::restore::Restore;
 use super::{Bench, Job, Outcome, Scan};
 use crate::Result;
+use crate::hashtable::{Progress, Request, TableBuilder};
 use crate::memory::Reservation;
 use crate::operator::Context;
 use crate::probe::{Marks, Matching, Pass};
 use crate::spill::Loader;
-use crate::table::{Progress, Request, TableBuilder};
 
 pub(super) struct Local {
     join: Restore,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::local::Local;
 use super::split::{Distinct, Split};
 use super::{Bench, Job, Outcome};
+use crate::hashtable::Request;
+use crate::plan::{Policy, Recipe};
 use crate::side::Both;
-use crate::spec::{Policy, Recipe};
 use crate::spill::{Piece, Pile, Router};
-use crate::table::Request;
 use crate::{Result, Side};
 
 #[derive(Clone)]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 
 use super::{Bench, Job, Outcome, Restore};
-use crate::batches::filter;
+use crate::array::batches::filter;
+use crate::hashtable::Kept;
 use crate::operator::probe;
+use crate::plan::{Keep, Policy, Recipe};
 use crate::probe::{Delivery, Marks, Settle, Sources};
 use crate::side::Both;
-use crate::spec::{Keep, Policy, Recipe};
 use crate::spill::{Loader, Piece, Pile, Sink};
-use crate::table::Kept;
 use crate::{Result, Side};
 
 /// For batches that are in memory.

@@ -7,7 +7,7 @@ use arrow_row::{RowConverter, SortField};
 
 use super::restore::{Remedy, Restore};
 use super::{Bench, Job, Outcome};
-use crate::batches::select;
+use crate::array::batches::select;
 use crate::key::KeyTypes;
 use crate::operator::Context;
 use crate::side::Both;

@@ -11,11 +11,11 @@ use arrow_array::{RecordBatch, new_null_array};
 use arrow_schema::DataType;
 
 use super::{Bench, Job, Outbox, Outcome, Restore};
-use crate::batches::{filter, rebuild, select};
+use crate::array::batches::{filter, rebuild, select};
 use crate::operator::probe;
+use crate::plan::{Keep, Recipe, Shape, Slot, unknowns};
 use crate::probe::Scratch;
 use crate::side::Both;
-use crate::spec::{Keep, Recipe, Shape, Slot, unknowns};
 use crate::spill::{Loader, Piece, Pile, Sink, Space};
 use crate::{JoinKind, Result, Side};
 

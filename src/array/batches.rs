@@ -1,0 +1,201 @@
+//! Cuts, joins and rearranges whole batches.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::SchemaRef;
+
+use crate::array::raw;
+use crate::array::{self, TooLarge};
+use crate::memory::Recycler;
+use crate::{Error, Result};
+
+const TOO_LARGE: &str = "a value overflows its column's offsets, dictionary codes or run ends";
+
+impl From<TooLarge> for Error {
+    fn from(_: TooLarge) -> Self {
+        Self::data(TOO_LARGE)
+    }
+}
+
+/// Calls `make` for all of `range` or, where the result would be [`TooLarge`], for each half in turn.
+pub(crate) fn in_pieces<T>(
+    range: Range<usize>,
+    out: &mut Vec<T>,
+    make: &mut dyn FnMut(Range<usize>) -> Result<T>,
+) -> Result<()> {
+    match make(range.clone()) {
+        Err(error) if range.len() > 1 && error.to_string() == TOO_LARGE => {
+            let middle = range.start + range.len() / 2;
+            in_pieces(range.start..middle, out, make)?;
+            in_pieces(middle..range.end, out, make)
+        }
+        made => made.map(|made| out.push(made)),
+    }
+}
+
+/// A batch that may have no columns.
+pub(crate) fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// A batch of the same schema, with each column made by `make` from its index.
+pub(crate) fn rebuild(
+    like: &RecordBatch,
+    rows: usize,
+    make: impl FnMut(usize) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    assemble(like.schema_ref(), (0..like.num_columns()).map(make).collect::<Result<_>>()?, rows)
+}
+
+/// The bytes that the rows refer to.
+pub(crate) fn weight(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array::weight(array)).sum()
+}
+
+/// What Arrow's own objects take. It is most of a batch of few rows.
+pub(crate) fn overhead(batch: &RecordBatch) -> usize {
+    const COLUMN_BYTES: usize = 256;
+    COLUMN_BYTES * batch.num_columns().max(1)
+}
+
+/// Whether its buffers are much larger than its rows, as those of a slice, a view or a dictionary may be.
+pub(crate) fn has_slack(batch: &RecordBatch) -> bool {
+    let buffers: usize = batch.columns().iter().map(|array| array.get_buffer_memory_size()).sum();
+    buffers > 2 * weight(batch) + overhead(batch)
+}
+
+/// A copy that keeps no other memory alive.
+pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+    rebuild(batch, batch.num_rows(), |index| Ok(array::compact(batch.column(index))))
+}
+
+/// Some rows, each at most once and in order.
+pub(crate) fn select(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycler>) -> Result<RecordBatch> {
+    if rows.len() == batch.num_rows() {
+        return Ok(batch.clone());
+    }
+    let rows = UInt32Array::from(rows.to_vec());
+    rebuild(batch, rows.len(), |index| raw::take_rows(batch.column(index), &rows, recycler))
+}
+
+pub(crate) fn filter(
+    batch: &RecordBatch,
+    keep: &BooleanBuffer,
+    recycler: &Arc<Recycler>,
+) -> Result<RecordBatch> {
+    select(batch, &keep.set_indices_u32().collect::<Vec<_>>(), recycler)
+}
+
+/// The batches end to end, in as few as their types allow.
+pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+    if batches.len() <= 1 {
+        return Ok(batches.to_vec());
+    }
+    let mut out = Vec::new();
+    in_pieces(0..batches.len(), &mut out, &mut |range| {
+        let batches = &batches[range];
+        rebuild(&batches[0], batches.iter().map(RecordBatch::num_rows).sum(), |index| {
+            Ok(array::concat(&batches.iter().map(|batch| batch.column(index).clone()).collect::<Vec<_>>())?)
+        })
+    })?;
+    Ok(out)
+}
+
+/// A bound on a batch. One row is always within it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Size {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+/// A batch, and the number that its first row has in its input.
+#[derive(Clone)]
+pub(crate) struct Morsel {
+    pub batch: RecordBatch,
+    pub first_row: u64,
+}
+
+impl Morsel {
+    pub fn rows(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    /// Removes the first rows, as many as `size` allows but so that no sliver is left for the end.
+    pub fn cut(&mut self, size: Size) -> Option<Self> {
+        let all = self.rows();
+        // Whole vectors of rows are quicker to work through.
+        let even = all.div_ceil(all.div_ceil(size.rows).max(1));
+        let mut rows = even.next_multiple_of(64).min(size.rows).min(all);
+        if rows == 0 {
+            return None;
+        }
+        let batch = loop {
+            let batch = if rows == all { self.batch.clone() } else { self.batch.slice(0, rows) };
+            match weight(&batch).div_ceil(size.bytes) {
+                parts if parts > 1 && rows > 1 => rows = rows.div_ceil(parts),
+                _ => break batch,
+            }
+        };
+        let rest =
+            Self { batch: self.batch.slice(rows, all - rows), first_row: self.first_row + rows as u64 };
+        Some(Self { batch, first_row: std::mem::replace(self, rest).first_row })
+    }
+}
+
+/// Gathers small morsels that follow each other into larger ones.
+#[derive(Default)]
+pub(crate) struct Coalescer {
+    waiting: Vec<RecordBatch>,
+    first_row: u64,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Coalescer {
+    /// Returns what is ready, in order. A morsel is ready when it has reached either part of `enough`.
+    pub fn push(&mut self, morsel: Morsel, enough: Size) -> Vec<Self> {
+        let bytes =
+            if morsel.rows() < enough.rows { weight(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
+        let is_enough = |rows, bytes| rows >= enough.rows || bytes >= enough.bytes;
+        let follows = morsel.first_row == self.first_row + self.rows as u64;
+        let mut ready = Vec::new();
+        if !self.waiting.is_empty() && (!follows || is_enough(morsel.rows(), bytes)) {
+            ready.push(std::mem::take(self));
+        }
+        if self.waiting.is_empty() {
+            self.first_row = morsel.first_row;
+        }
+        self.rows += morsel.rows();
+        self.bytes += bytes;
+        self.waiting.push(morsel.batch);
+        if is_enough(self.rows, self.bytes) {
+            ready.push(std::mem::take(self));
+        }
+        ready
+    }
+
+    /// Copies the rows together. It is apart from `push`, so that no lock need be held for it.
+    pub fn into_morsels(self) -> Result<impl Iterator<Item = Morsel>> {
+        Ok(concat(&self.waiting)?.into_iter().scan(self.first_row, |next_row, batch| {
+            let first_row = std::mem::replace(next_row, *next_row + batch.num_rows() as u64);
+            Some(Morsel { batch, first_row })
+        }))
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// `push` and `into_morsels` in one.
+    pub fn feed(&mut self, morsel: Morsel, enough: Size, out: &mut impl Extend<Morsel>) -> Result<()> {
+        self.push(morsel, enough).into_iter().try_for_each(|mut ready| ready.flush(out))
+    }
+
+    pub fn flush(&mut self, out: &mut impl Extend<Morsel>) -> Result<()> {
+        std::mem::take(self).into_morsels().map(|morsels| out.extend(morsels))
+    }
+}

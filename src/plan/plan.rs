@@ -1,0 +1,231 @@
+//! A checked join, with every name resolved.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use super::categories::Categories;
+use super::{Condition, Policy};
+use crate::array::batches::{Morsel, assemble, rebuild, weight};
+use crate::key::KeyTypes;
+use crate::side::Both;
+use crate::sql::Predicate;
+use crate::{Error, ErrorKind, Result, Side, types};
+
+/// The columns of one input that the join needs.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub side: Side,
+    pub input: SchemaRef,
+    /// Their places in the input.
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    /// `schema`, followed by the row's number in the input.
+    pub numbered: SchemaRef,
+    /// The stored columns that are ordered dictionaries.
+    ordered: Vec<(usize, Categories)>,
+}
+
+impl Stored {
+    pub(super) fn new(side: Side, input: SchemaRef, columns: Vec<usize>) -> Self {
+        let fields: Vec<FieldRef> = columns.iter().map(|&column| input.fields()[column].clone()).collect();
+        let numbered = fields.iter().cloned().chain([Arc::new(number_field(side))]).collect::<Vec<_>>();
+        let ordered = (0..fields.len()).filter(|&column| fields[column].dict_is_ordered() == Some(true));
+        let ordered = ordered.map(|column| (column, Categories::default())).collect();
+        Self {
+            ordered,
+            side,
+            input,
+            columns,
+            schema: Schema::new(fields).into(),
+            numbered: Schema::new(numbered).into(),
+        }
+    }
+
+    /// The needed columns of an input batch, once it is known to have the input's types.
+    pub fn project(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let refuse = |cause: String| {
+            Error::new(
+                ErrorKind::Input,
+                format!("a batch of the {} input does not match its schema: {cause}", self.side),
+            )
+        };
+        let (columns, expected) = (batch.num_columns(), self.input.fields().len());
+        if columns != expected {
+            return Err(refuse(format!("it has {columns} columns, not {expected}")));
+        }
+        let columns: Vec<ArrayRef> =
+            self.columns.iter().map(|&column| batch.column(column).clone()).collect();
+        let mut pairs = columns.iter().zip(self.schema.fields());
+        if let Some((array, field)) = pairs.find(|(array, field)| array.data_type() != field.data_type()) {
+            return Err(refuse(format!(
+                "column {:?} is {}, not {}",
+                field.name(),
+                array.data_type(),
+                field.data_type()
+            )));
+        }
+        self.ordered.iter().for_each(|(column, categories)| categories.note(&columns[*column]));
+        assemble(&self.schema, columns, batch.num_rows()).map_err(|cause| refuse(cause.to_string()))
+    }
+
+    /// Whether keeping `projected` would keep much more alive: a batch's columns often share their memory.
+    pub fn pins_more(whole: &RecordBatch, projected: &RecordBatch) -> bool {
+        projected.num_columns() < whole.num_columns() && weight(whole) > weight(projected) * 5 / 4
+    }
+
+    /// The morsel with its rows' numbers as a last column, unless it has them already.
+    pub fn number(&self, morsel: Morsel) -> Result<Morsel> {
+        let Morsel { batch, first_row } = morsel;
+        let (_, mut columns, rows) = batch.into_parts();
+        if columns.len() == self.columns.len() {
+            columns.push(Arc::new(UInt64Array::from_iter_values(
+                (0..rows as u64).map(|row| first_row.wrapping_add(row)),
+            )));
+        }
+        Ok(Morsel { batch: assemble(&self.numbered, columns, rows)?, first_row })
+    }
+}
+
+pub(super) fn number_field(side: Side) -> Field {
+    Field::new(format!("{side}_row"), DataType::UInt64, false)
+}
+
+/// One column of joined rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Slot {
+    /// A stored column; the one after the last is the row's number.
+    Column(Side, usize),
+    /// Whether the left row matched.
+    Mark,
+}
+
+/// The columns that joined rows have on their way to the output, or to the condition.
+#[derive(Debug)]
+pub(crate) struct Shape {
+    pub slots: Vec<Slot>,
+    pub schema: SchemaRef,
+}
+
+impl Shape {
+    pub fn columns_of(&self, side: Side) -> impl Iterator<Item = usize> + '_ {
+        self.slots.iter().filter_map(move |slot| match *slot {
+            Slot::Column(of, column) if of == side => Some(column),
+            _ => None,
+        })
+    }
+
+    pub fn place_of(&self, slot: Slot) -> Option<usize> {
+        self.slots.iter().position(|&other| other == slot)
+    }
+}
+
+/// A two-valued join of stored rows. It names no build side.
+#[derive(Clone, Debug)]
+pub(crate) struct Recipe {
+    /// The columns of each side. Its batches lack the last, the rows' numbers, unless something needs it.
+    pub schemas: Both<SchemaRef>,
+    pub keys: Both<Vec<usize>>,
+    pub nulls_equal: Vec<bool>,
+    pub policy: Policy,
+    pub condition: Option<Condition>,
+    pub shape: Arc<Shape>,
+}
+
+impl Recipe {
+    pub fn key_fields(&self, side: Side) -> impl Iterator<Item = &Field> {
+        self.keys[side].iter().map(move |&key| self.schemas[side].field(key))
+    }
+
+    /// How a table of `build` compares the keys.
+    pub fn key_types(&self, build: Side) -> Result<KeyTypes> {
+        let pairs = self.key_fields(build).zip(self.key_fields(build.other()));
+        let types =
+            pairs.map(|(built, probing)| types::key_type(built, Some(probing))).collect::<Result<_>>()?;
+        Ok(KeyTypes { types, nulls_equal: self.nulls_equal.clone() })
+    }
+
+    /// The stored columns of `side` that the output or the condition reads.
+    pub fn fetched(&self, side: Side) -> Vec<usize> {
+        let tested = self.condition.iter().flat_map(|condition| condition.shape.columns_of(side));
+        let mut columns: Vec<usize> =
+            self.shape.columns_of(side).filter(|_| self.policy.pairs).chain(tested).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
+    pub fn with_policy(&self, policy: Policy) -> Arc<Self> {
+        Arc::new(Self { policy, ..self.clone() })
+    }
+}
+
+/// For each of the columns `keys` of `batch`, the NULLs that make a comparison unknown.
+pub(crate) fn unknowns(batch: &RecordBatch, keys: &[usize], nulls_equal: &[bool]) -> Vec<Option<NullBuffer>> {
+    let nulls = |key: usize| batch.column(key).logical_nulls().filter(|nulls| nulls.null_count() > 0);
+    keys.iter().zip(nulls_equal).map(|(&key, &equal)| if equal { None } else { nulls(key) }).collect()
+}
+
+/// What a left row without a match means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Logic {
+    /// False.
+    TwoValued,
+    /// Unknown if its one key is NULL, or any right key is.
+    OneKey,
+    /// Unknown if some right row passes the condition and differs in no key that both have.
+    General,
+}
+
+/// How a column of the output, or of the filter, is made from joined rows.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Pick {
+    Slot(usize),
+    /// The key of a `full` join: whichever of the two is present, in this type.
+    Either(Both<usize>, DataType),
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub stored: Both<Arc<Stored>>,
+    pub direct: Arc<Recipe>,
+    /// For an `ordered` join: `direct`, with the numbers of each side that it shows as last columns.
+    pub sorted: Option<Arc<Recipe>>,
+    pub logic: Logic,
+    pub filter: Option<(Predicate, Vec<Pick>)>,
+    pub picks: Vec<Pick>,
+    pub schema: SchemaRef,
+}
+
+impl Plan {
+    /// The recipe to run. Rows are sorted when they cannot come out in order by themselves.
+    pub fn recipe(&self, build: Side, has_spilled: bool) -> &Arc<Recipe> {
+        let must_sort = has_spilled || build == Side::Left || self.logic == Logic::General;
+        self.sorted.as_ref().filter(|_| must_sort).unwrap_or(&self.direct)
+    }
+
+    /// An output batch whose ordered dictionaries are those of the inputs.
+    pub fn restore_categories(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        if Side::BOTH.into_iter().all(|side| self.stored[side].ordered.is_empty()) {
+            return Ok(batch);
+        }
+        rebuild(&batch, batch.num_rows(), |index| {
+            let (Pick::Slot(place) | Pick::Either(Both { left: place, .. }, _)) = self.picks[index];
+            let Slot::Column(side, column) = self.direct.shape.slots[place] else {
+                return Ok(batch.column(index).clone());
+            };
+            let categories = self.stored[side].ordered.iter().find(|(ordered, _)| *ordered == column);
+            categories.map_or_else(
+                || Ok(batch.column(index).clone()),
+                |(_, categories)| categories.restore(batch.column(index)),
+            )
+        })
+    }
+
+    /// Whether `recipe` reads the row numbers of `side`.
+    pub fn numbers(&self, recipe: &Recipe, side: Side) -> bool {
+        recipe.shape.place_of(Slot::Column(side, self.stored[side].columns.len())).is_some()
+    }
+}

@@ -1,0 +1,67 @@
+//! `IN` with a list.
+
+use std::collections::HashSet;
+
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::DataType;
+
+use super::choice::common_type;
+use super::compare::{Comparison, Fitted, Way, check_comparable, compare, is_read_as};
+use super::logic::{self, Junction, booleans, valid_rows};
+use super::node::Node;
+use crate::Result;
+use crate::types::{self, Class, Nearest};
+
+/// Up to here one vector comparison for each item beats a hash set.
+const MOST_COMPARED: usize = 16;
+
+pub(super) fn is_in(node: &Node, items: &[Node]) -> Result<Node> {
+    let is_like_first = |item: &Node| item.class() == Class::Null || item.class().meets(items[0].class());
+    let suits_a_set = items.len() > MOST_COMPARED
+        && items.iter().all(|item| item.value().is_some() && (!node.is_untyped() || is_like_first(item)))
+        && !matches!(node.class(), Class::Null | Class::Duration);
+    if suits_a_set {
+        return by_set(node, items);
+    }
+    let equalities = items.iter().map(|item| compare(node, Comparison::Equal, item));
+    Ok(logic::join(Junction::Or, equalities.collect::<Result<_>>()?))
+}
+
+fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
+    let is_read = items.iter().any(|item| node.is_untyped() && is_read_as(node, item));
+    let to = if is_read { common_type(items)? } else { types::compared_as(&node.data_type) };
+    let like = Node::null(&to, &node.place);
+    let fit = |node: &Node| {
+        Fitted::new(node, &to, if is_read_as(node, &like) { Way::Read } else { Way::Canonical })
+    };
+    let converter = RowConverter::new(vec![SortField::new(to.clone())])?;
+    let encode = move |values: &ArrayRef| -> Result<arrow_row::Rows> {
+        Ok(converter.convert_columns(&[types::canonical(values, values.data_type())?.values])?)
+    };
+    let (mut set, mut has_null) = (HashSet::<Box<[u8]>>::new(), false);
+    for item in items {
+        check_comparable(node, item)?;
+        let Nearest { values, rests } = fit(item)?.constant.expect("the items are constants");
+        has_null |= values.is_null(0);
+        if values.is_valid(0) && rests.is_none() {
+            set.insert(encode(&values)?.row(0).data().into());
+        }
+    }
+    let fitted = fit(node)?;
+    let found = Node::computed(&[node], DataType::Boolean, move |rows| {
+        let Nearest { values, rests } = fitted.evaluate(rows)?;
+        let keys = encode(&values)?;
+        let found = BooleanBuffer::collect_bool(rows.len, |row| {
+            rests.as_ref().is_none_or(|rests| rests[row].is_eq()) && set.contains(keys.row(row).data())
+        });
+        let nulls = if has_null {
+            Some(NullBuffer::new(&valid_rows(&values) & &found))
+        } else {
+            values.nulls().cloned()
+        };
+        Ok(booleans(found, nulls))
+    });
+    Ok(if is_read { found.fallible() } else { found })
+}

@@ -1,0 +1,99 @@
+//! Takes dictionary and run-end encodings off a column.
+
+use std::sync::Arc;
+
+use arrow_array::builder::make_view;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    BinaryType, BinaryViewType, ByteArrayType, ByteViewType, Int16Type, Int32Type, Int64Type,
+    LargeBinaryType, LargeUtf8Type, RunEndIndexType, StringViewType, UInt64Type, Utf8Type,
+};
+use arrow_array::{Array, ArrayRef, GenericByteViewArray, UInt32Array, make_array, new_null_array};
+use arrow_buffer::{ArrowNativeType, NullBuffer};
+use arrow_schema::DataType;
+
+use super::convert::cast;
+use crate::{Error, Result, array};
+
+/// `array` without encodings at top level. Encoded text and binary become views of the same bytes.
+pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
+    let Some((values, picks)) = picks(array) else { return Ok(array.clone()) };
+    let values = decode(&values)?;
+    match values.data_type() {
+        DataType::Utf8 => views::<Utf8Type, StringViewType>(&values, &picks),
+        DataType::LargeUtf8 => views::<LargeUtf8Type, StringViewType>(&values, &picks),
+        DataType::Binary => views::<BinaryType, BinaryViewType>(&values, &picks),
+        DataType::LargeBinary => views::<LargeBinaryType, BinaryViewType>(&values, &picks),
+        _ => gather(&values, &picks),
+    }
+}
+
+/// The values of an encoded array, and which of them each row has.
+pub(super) fn picks(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
+    fn of_runs<R: RunEndIndexType>(array: &ArrayRef) -> (ArrayRef, ArrayRef) {
+        let runs = array.as_run::<R>();
+        let mut picks = Vec::with_capacity(runs.len());
+        for (run, end) in runs.run_ends().sliced_values().enumerate() {
+            picks.resize(end.as_usize(), run as u32);
+        }
+        (runs.values_slice(), Arc::new(UInt32Array::from(picks)))
+    }
+    match array.data_type() {
+        DataType::Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            Some((dictionary.values().clone(), make_array(dictionary.keys().to_data())))
+        }
+        DataType::RunEndEncoded(ends, _) => Some(match ends.data_type() {
+            DataType::Int16 => of_runs::<Int16Type>(array),
+            DataType::Int32 => of_runs::<Int32Type>(array),
+            _ => of_runs::<Int64Type>(array),
+        }),
+        _ => None,
+    }
+}
+
+/// The rows of `values` at `picks`, which may be NULL.
+pub(crate) fn gather(values: &dyn Array, picks: &dyn Array) -> Result<ArrayRef> {
+    if values.is_empty() {
+        return Ok(new_null_array(values.data_type(), picks.len()));
+    }
+    let picks = cast(picks, &DataType::UInt32)?;
+    array::take(values, picks.as_primitive()).map_err(|_| too_large(values.data_type()))
+}
+
+pub(crate) fn too_large(data_type: &DataType) -> Error {
+    Error::data(format!("the values of one batch do not fit in one array of {data_type}"))
+}
+
+/// Its cost follows the rows, however many and however long the values are.
+fn views<T, V>(values: &ArrayRef, picks: &ArrayRef) -> Result<ArrayRef>
+where
+    T: ByteArrayType,
+    V: ByteViewType<Native = T::Native>,
+    GenericByteViewArray<V>: for<'a> From<&'a arrow_array::GenericByteArray<T>>,
+{
+    let values = values.as_bytes::<T>();
+    if values.len() <= picks.len() || values.values().len() > i32::MAX as usize {
+        return gather(&GenericByteViewArray::<V>::from(values), picks);
+    }
+    let picks = cast(picks, &DataType::UInt64)?;
+    let picks = picks.as_primitive::<UInt64Type>();
+    let entry = |row: usize| picks.value(row) as usize;
+    let nulls = match values.nulls() {
+        Some(nulls) => {
+            Some((0..picks.len()).map(|row| picks.is_valid(row) && nulls.is_valid(entry(row))).collect())
+        }
+        None => picks.nulls().cloned(),
+    };
+    let view = |row: usize| match nulls.as_ref().is_some_and(|nulls: &NullBuffer| nulls.is_null(row)) {
+        true => 0,
+        false => {
+            let offset = values.value_offsets()[entry(row)].as_usize() as u32;
+            make_view(values.value(entry(row)).as_ref(), 0, offset)
+        }
+    };
+    let views = (0..picks.len()).map(view).collect();
+    // SAFETY: each view is empty, or is one whole value of an array of the same native type, at its offset
+    // in that array's data. The data is buffer 0 here, and is short enough for 32-bit offsets.
+    Ok(Arc::new(unsafe { GenericByteViewArray::<V>::new_unchecked(views, [values.values().clone()], nulls) }))
+}
