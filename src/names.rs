@@ -2,7 +2,7 @@
 
 /// The end of a message about the unknown name `typed`: the nearest of `known`, or else a list of them.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 20;
+    const MAX_LISTED: usize = 20;
     let known: Vec<&str> = known.into_iter().collect();
     let folded = typed.to_lowercase();
     let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&folded, &name.to_lowercase());
@@ -10,9 +10,8 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     match nearest {
         Some((likeness, name)) if likeness >= 0.6 => format!("; did you mean {name:?}?"),
         Some(_) => {
-            let listed: Vec<String> =
-                known.iter().take(MOST_LISTED).map(|name| format!("{name:?}")).collect();
-            let more = if known.len() > MOST_LISTED { ", ..." } else { "" };
+            let listed: Vec<String> = known.iter().take(MAX_LISTED).map(|name| format!("{name:?}")).collect();
+            let more = if known.len() > MAX_LISTED { ", ..." } else { "" };
             format!("; the choices are {}{more}", listed.join(", "))
         }
         None => String::new(),

@@ -1,4 +1,4 @@
-//! The figures of a join.
+//! The metrics of a join.
 
 use std::path::PathBuf;
 
@@ -77,13 +77,13 @@ pub struct Stats {
     pub spilled_partitions: u64,
     /// The deepest round of splitting: 0 without spilling, 1 if no partition was split again.
     pub spill_rounds: u64,
-    /// Spilled partitions that were joined with the sides swapped.
+    /// SpilledBuild partitions that were joined with the sides swapped.
     pub swapped_partitions: u64,
-    /// Spilled partitions that were joined in chunks.
+    /// SpilledBuild partitions that were joined in chunks.
     pub chunked_partitions: u64,
     /// How often the table was built.
     pub table_builds: u64,
-    /// How often a built table served another probe or request.
+    /// How often a built table served another probe or config.
     pub table_reuses: u64,
 
     /// The instruction set.
@@ -110,7 +110,7 @@ pub struct Stats {
     pub max_spill_rounds: usize,
 }
 
-/// The stages of a join, in order.
+/// The vectors of a join, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {

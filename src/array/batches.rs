@@ -9,7 +9,7 @@ use arrow_schema::SchemaRef;
 
 use crate::array::raw;
 use crate::array::{self, TooLarge};
-use crate::memory::Recycler;
+use crate::memory::BufferPool;
 use crate::{Error, Result};
 
 const TOO_LARGE: &str = "a value overflows its column's offsets, dictionary codes or run ends";
@@ -21,7 +21,7 @@ impl From<TooLarge> for Error {
 }
 
 /// Calls `make` for all of `range` or, where the result would be [`TooLarge`], for each half in turn.
-pub(crate) fn in_pieces<T>(
+pub(crate) fn split_on_overflow<T>(
     range: Range<usize>,
     out: &mut Vec<T>,
     make: &mut dyn FnMut(Range<usize>) -> Result<T>,
@@ -29,8 +29,8 @@ pub(crate) fn in_pieces<T>(
     match make(range.clone()) {
         Err(error) if range.len() > 1 && error.to_string() == TOO_LARGE => {
             let middle = range.start + range.len() / 2;
-            in_pieces(range.start..middle, out, make)?;
-            in_pieces(middle..range.end, out, make)
+            split_on_overflow(range.start..middle, out, make)?;
+            split_on_overflow(middle..range.end, out, make)
         }
         made => made.map(|made| out.push(made)),
     }
@@ -52,8 +52,8 @@ pub(crate) fn rebuild(
 }
 
 /// The bytes that the rows refer to.
-pub(crate) fn weight(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|array| array::weight(array)).sum()
+pub(crate) fn byte_size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array::byte_size(array)).sum()
 }
 
 /// What Arrow's own objects take. It is most of a batch of few rows.
@@ -65,7 +65,7 @@ pub(crate) fn overhead(batch: &RecordBatch) -> usize {
 /// Whether its buffers are much larger than its rows, as those of a slice, a view or a dictionary may be.
 pub(crate) fn has_slack(batch: &RecordBatch) -> bool {
     let buffers: usize = batch.columns().iter().map(|array| array.get_buffer_memory_size()).sum();
-    buffers > 2 * weight(batch) + overhead(batch)
+    buffers > 2 * byte_size(batch) + overhead(batch)
 }
 
 /// A copy that keeps no other memory alive.
@@ -74,20 +74,24 @@ pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
 }
 
 /// Some rows, each at most once and in order.
-pub(crate) fn select(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycler>) -> Result<RecordBatch> {
+pub(crate) fn select(
+    batch: &RecordBatch,
+    rows: &[u32],
+    buffer_pool: &Arc<BufferPool>,
+) -> Result<RecordBatch> {
     if rows.len() == batch.num_rows() {
         return Ok(batch.clone());
     }
     let rows = UInt32Array::from(rows.to_vec());
-    rebuild(batch, rows.len(), |index| raw::take_rows(batch.column(index), &rows, recycler))
+    rebuild(batch, rows.len(), |index| raw::take_rows(batch.column(index), &rows, buffer_pool))
 }
 
 pub(crate) fn filter(
     batch: &RecordBatch,
     keep: &BooleanBuffer,
-    recycler: &Arc<Recycler>,
+    buffer_pool: &Arc<BufferPool>,
 ) -> Result<RecordBatch> {
-    select(batch, &keep.set_indices_u32().collect::<Vec<_>>(), recycler)
+    select(batch, &keep.set_indices_u32().collect::<Vec<_>>(), buffer_pool)
 }
 
 /// The batches end to end, in as few as their types allow.
@@ -96,7 +100,7 @@ pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
         return Ok(batches.to_vec());
     }
     let mut out = Vec::new();
-    in_pieces(0..batches.len(), &mut out, &mut |range| {
+    split_on_overflow(0..batches.len(), &mut out, &mut |range| {
         let batches = &batches[range];
         rebuild(&batches[0], batches.iter().map(RecordBatch::num_rows).sum(), |index| {
             Ok(array::concat(&batches.iter().map(|batch| batch.column(index).clone()).collect::<Vec<_>>())?)
@@ -107,7 +111,7 @@ pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
 
 /// A bound on a batch. One row is always within it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Size {
+pub(crate) struct BatchSize {
     pub rows: usize,
     pub bytes: usize,
 }
@@ -125,7 +129,7 @@ impl Morsel {
     }
 
     /// Removes the first rows, as many as `size` allows but so that no sliver is left for the end.
-    pub fn cut(&mut self, size: Size) -> Option<Self> {
+    pub fn cut(&mut self, size: BatchSize) -> Option<Self> {
         let all = self.rows();
         // Whole vectors of rows are quicker to work through.
         let even = all.div_ceil(all.div_ceil(size.rows).max(1));
@@ -135,7 +139,7 @@ impl Morsel {
         }
         let batch = loop {
             let batch = if rows == all { self.batch.clone() } else { self.batch.slice(0, rows) };
-            match weight(&batch).div_ceil(size.bytes) {
+            match byte_size(&batch).div_ceil(size.bytes) {
                 parts if parts > 1 && rows > 1 => rows = rows.div_ceil(parts),
                 _ => break batch,
             }
@@ -157,9 +161,9 @@ pub(crate) struct Coalescer {
 
 impl Coalescer {
     /// Returns what is ready, in order. A morsel is ready when it has reached either part of `enough`.
-    pub fn push(&mut self, morsel: Morsel, enough: Size) -> Vec<Self> {
+    pub fn push(&mut self, morsel: Morsel, enough: BatchSize) -> Vec<Self> {
         let bytes =
-            if morsel.rows() < enough.rows { weight(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
+            if morsel.rows() < enough.rows { byte_size(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
         let is_enough = |rows, bytes| rows >= enough.rows || bytes >= enough.bytes;
         let follows = morsel.first_row == self.first_row + self.rows as u64;
         let mut ready = Vec::new();
@@ -191,7 +195,7 @@ impl Coalescer {
     }
 
     /// `push` and `into_morsels` in one.
-    pub fn feed(&mut self, morsel: Morsel, enough: Size, out: &mut impl Extend<Morsel>) -> Result<()> {
+    pub fn feed(&mut self, morsel: Morsel, enough: BatchSize, out: &mut impl Extend<Morsel>) -> Result<()> {
         self.push(morsel, enough).into_iter().try_for_each(|mut ready| ready.flush(out))
     }
 

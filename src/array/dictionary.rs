@@ -73,7 +73,7 @@ fn without_duplicates(values: ArrayData, places: &mut [usize]) -> Result<ArrayDa
     let array = make_array(values.clone());
     let encoded = RowConverter::new(vec![SortField::new(array.data_type().clone())])
         .and_then(|converter| converter.convert_columns(std::slice::from_ref(&array)));
-    // Values that have no row form stay apart, which is still a valid dictionary.
+    // Values that have no row encoding stay apart, which is still a valid dictionary.
     let Ok(encoded) = encoded else { return Ok(values) };
     let mut seen = HashMap::with_capacity(array.len());
     let mut kept = Spans::default();

@@ -84,12 +84,12 @@ pub(super) fn pack(data_type: &DataType, values: &[usize]) -> Result<Buffer, Too
 
 /// The run ends of a run-end array that may be a slice.
 #[derive(Clone, Copy)]
-pub(super) struct Runs<'a> {
+pub(super) struct RunEnds<'a> {
     pub ends: Ints<'a>,
     first_row: usize,
 }
 
-impl Runs<'_> {
+impl RunEnds<'_> {
     /// Each run that `rows` touch, with how many of them it holds.
     pub fn within(self, rows: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
         let (mut row, end) = (self.first_row + rows.start, self.first_row + rows.end);
@@ -113,7 +113,7 @@ pub(super) enum Layout<'a> {
     FixedList { size: usize, items: &'a dyn Array },
     Struct { fields: &'a [ArrayRef] },
     Dictionary { codes: Ints<'a>, values: &'a dyn Array },
-    RunEnd { runs: Runs<'a>, values: &'a dyn Array },
+    RunEnd { runs: RunEnds<'a>, values: &'a dyn Array },
     Union(&'a UnionArray),
 }
 
@@ -182,7 +182,8 @@ impl<'a> Layout<'a> {
 
     fn run_end<R: RunEndIndexType<Native: bytemuck::Pod>>(array: &'a dyn Array) -> Self {
         let array = array.as_run::<R>();
-        let runs = Runs { ends: Ints::of(array.run_ends().values()), first_row: array.run_ends().offset() };
+        let runs =
+            RunEnds { ends: Ints::of(array.run_ends().values()), first_row: array.run_ends().offset() };
         Self::RunEnd { runs, values: array.values() }
     }
 

@@ -12,11 +12,11 @@ mod padding;
 pub mod raw;
 #[cfg(test)]
 pub(crate) mod samples;
+mod size;
 mod spans;
 #[cfg(test)]
 mod tests;
 mod text;
-mod weight;
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ use arrow_schema::DataType;
 
 use gather::{Sharing, gather};
 pub(crate) use padding::{make_paddable, paddable};
+pub(crate) use size::{add_row_sizes, byte_size};
 use spans::{Span, Spans};
-pub(crate) use weight::{add_row_weights, weight};
 
 /// The result would overflow an offset, a dictionary code or a run end. Fewer rows will fit; one always does.
 #[derive(Debug)]

@@ -75,13 +75,13 @@ fn compact_shares_nothing_and_weighs_what_was_said() {
         assert!(new.iter().all(|new| old.iter().all(|old| old.data_ptr() != new.data_ptr())));
         let bytes: usize = new.iter().map(|buffer| buffer.len()).sum();
         let slack = 8 * (new.len() + 1);
-        assert!(bytes.abs_diff(weight(&copy)) <= slack, "{}", array.data_type());
-        assert!(bytes <= weight(array) + slack, "{}", array.data_type());
+        assert!(bytes.abs_diff(byte_size(&copy)) <= slack, "{}", array.data_type());
+        assert!(bytes <= byte_size(array) + slack, "{}", array.data_type());
 
-        let mut weights = vec![0; array.len()];
-        add_row_weights(array, &mut weights);
-        for (row, added) in weights.into_iter().enumerate() {
-            let alone = weight(&array.slice(row, 1)) as u64;
+        let mut row_sizes = vec![0; array.len()];
+        add_row_sizes(array, &mut row_sizes);
+        for (row, added) in row_sizes.into_iter().enumerate() {
+            let alone = byte_size(&array.slice(row, 1)) as u64;
             assert!(alone <= added + added / 8 + slack as u64, "{}", array.data_type());
         }
     }
@@ -91,12 +91,12 @@ fn compact_shares_nothing_and_weighs_what_was_said() {
 fn a_slice_weighs_only_its_own_rows() {
     let text = StringArray::from_iter_values((0..1000).map(|row| format!("{row:0100}")));
     let dictionary = DictionaryArray::new(Int16Array::from(vec![7, 3, 7]), Arc::new(text.clone()));
-    assert_eq!(weight(&text.slice(5, 2)), 2 * 104);
-    assert_eq!(weight(&StringViewArray::from(&text).slice(5, 2)), 2 * 116);
-    assert_eq!(weight(&dictionary), 3 * 2 + 2 * 104);
-    let mut weights = [1; 3];
-    add_row_weights(&dictionary, &mut weights);
-    assert_eq!(weights, [107; 3]);
+    assert_eq!(byte_size(&text.slice(5, 2)), 2 * 104);
+    assert_eq!(byte_size(&StringViewArray::from(&text).slice(5, 2)), 2 * 116);
+    assert_eq!(byte_size(&dictionary), 3 * 2 + 2 * 104);
+    let mut row_sizes = [1; 3];
+    add_row_sizes(&dictionary, &mut row_sizes);
+    assert_eq!(row_sizes, [107; 3]);
     assert_eq!(rows(compact(&dictionary).as_any_dictionary().values()), [text.value(3), text.value(7)]);
 }
 

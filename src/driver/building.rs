@@ -8,13 +8,13 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::crew::{Crew, Work};
-use super::feed::Feed;
+use super::source::MorselSource;
+use super::workers::{Work, Workers};
 use crate::Result;
 use crate::array::batches::Morsel;
 use crate::operator::{Build, Step, Table};
 
-struct Building {
+struct BuildWork {
     build: Build,
     /// Each morsel, and whether it should be copied out of its batch.
     queue: Mutex<VecDeque<(Morsel, bool)>>,
@@ -22,7 +22,7 @@ struct Building {
     unpushed: AtomicUsize,
 }
 
-impl Work for Building {
+impl Work for BuildWork {
     fn step(&self) -> bool {
         let Some((morsel, copy)) = self.queue.lock().pop_front() else {
             return matches!(self.build.work(Waker::noop()), Ok(Step::Working));
@@ -37,47 +37,48 @@ impl Work for Building {
 /// `check` runs between steps, and ends the work with its error.
 pub(super) fn make_table(
     build: Build,
-    feed: &mut Feed,
-    crew: &mut Crew,
+    source: &mut MorselSource,
+    workers: &mut Workers,
     check: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Table> {
-    let building = Arc::new(Building { build, queue: Mutex::default(), unpushed: 0.into() });
+    let building = Arc::new(BuildWork { build, queue: Mutex::default(), unpushed: 0.into() });
     let (build, context) = (&building.build, building.build.context());
     // Batches of a known number are mostly a table that the caller holds anyway.
-    let may_copy = feed.input.rows().is_none() || context.resources.memory_limit.is_some();
-    let mut work_until = |crew: &mut Crew, feed: &mut Feed, is_done: &dyn Fn() -> bool| -> Result<()> {
-        loop {
-            feed.input.run_hooks().and_then(|()| check()).and_then(|()| context.control.check())?;
-            if is_done() {
-                return Ok(());
+    let may_copy = source.input.rows().is_none() || context.resources.memory_limit.is_some();
+    let mut work_until =
+        |workers: &mut Workers, source: &mut MorselSource, is_done: &dyn Fn() -> bool| -> Result<()> {
+            loop {
+                source.input.run_hooks().and_then(|()| check()).and_then(|()| context.control.check())?;
+                if is_done() {
+                    return Ok(());
+                }
+                workers.recruit();
+                workers.step_or_wait();
             }
-            crew.recruit();
-            crew.step_or_wait();
-        }
-    };
-    crew.assign(Some(building.clone()));
+        };
+    workers.assign(Some(building.clone()));
     loop {
         let is_spilling = build.is_spilling();
         // Splitting copies the rows anyway.
-        feed.is_kept = !is_spilling;
-        let Some(morsel) = feed.next(context, context.least_morsel(is_spilling), context.space.morsel)?
+        source.is_kept = !is_spilling;
+        let Some(morsel) = source.next(context, context.min_morsel(is_spilling), context.spill.morsel)?
         else {
             break;
         };
-        let copy = may_copy && feed.pins_more;
+        let copy = may_copy && source.pins_more;
         if !is_spilling && !copy && context.resources.stress.morsel_rows.is_none() {
             // Merely keeping a morsel is less work than handing it over.
             build.push_morsel(morsel, false)?;
-            work_until(crew, feed, &|| !build.is_behind())?;
+            work_until(workers, source, &|| !build.is_behind())?;
             continue;
         }
         building.unpushed.fetch_add(1, AcqRel);
         building.queue.lock().push_back((morsel, copy));
-        crew.recruit();
-        work_until(crew, feed, &|| building.unpushed.load(Acquire) < 2 * context.threads)?;
+        workers.recruit();
+        work_until(workers, source, &|| building.unpushed.load(Acquire) < 2 * context.threads)?;
     }
-    work_until(crew, feed, &|| building.unpushed.load(Acquire) == 0)?;
+    work_until(workers, source, &|| building.unpushed.load(Acquire) == 0)?;
     build.seal()?;
-    work_until(crew, feed, &|| build.is_made())?;
+    work_until(workers, source, &|| build.is_made())?;
     build.table()
 }

@@ -7,13 +7,13 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use super::building::make_table;
-use super::crew::Crew;
-use super::feed::{Feed, choose_build_side, known_build_side};
-use super::probing::Reader;
+use super::probing::OutputReader;
+use super::source::{MorselSource, choose_build_side, known_build_side};
+use super::workers::Workers;
 use super::{Input, Lineage};
 use crate::error::contain;
 use crate::operator::{Build, Context, Lanes, Table};
-use crate::plan::{Plan, Resources};
+use crate::plan::{JoinPlan, Resources};
 use crate::side::Both;
 use crate::{Control, Options, Phase, Result, Side, Stats};
 
@@ -21,7 +21,8 @@ use crate::{Control, Options, Phase, Result, Side, Stats};
 pub fn join(left: impl Into<Input>, right: impl Into<Input>, options: &Options) -> Result<Joined> {
     let (left, right) = (left.into(), right.into());
     contain(|| {
-        let plan = Arc::new(Plan::bind(Both { left: left.schema(), right: right.schema() }, options, None)?);
+        let plan =
+            Arc::new(JoinPlan::bind(Both { left: left.schema(), right: right.schema() }, options, None)?);
         let context = Context::new(Resources::new(options)?, None)?;
         Ok(Joined::new(context, plan, options.clone(), Both { left, right }, None))
     })
@@ -37,27 +38,27 @@ pub struct Joined {
     /// Gives each batch its last form.
     reshape: Option<Reshape>,
     /// `None` once the stream has ended.
-    run: Option<Box<Run>>,
+    run: Option<Box<Execution>>,
     failed: bool,
     last_return: Option<Instant>,
 }
 
-struct Run {
+struct Execution {
     context: Arc<Context>,
-    plan: Arc<Plan>,
+    plan: Arc<JoinPlan>,
     options: Options,
     /// A table that is built already, which stands for the right input.
     reused: Option<Table>,
     /// The workers, and from the end of the build the probe side with its reader.
-    crew: Option<Crew>,
-    probing: Option<(Side, Reader)>,
-    feeds: Both<Feed>,
+    workers: Option<Workers>,
+    probing: Option<(Side, OutputReader)>,
+    sources: Both<MorselSource>,
 }
 
 impl Joined {
     pub(super) fn new(
         context: Arc<Context>,
-        plan: Arc<Plan>,
+        plan: Arc<JoinPlan>,
         options: Options,
         inputs: Both<Input>,
         reused: Option<Table>,
@@ -67,12 +68,12 @@ impl Joined {
         let lineage =
             Lineage::of_join(&options, context.control.clone(), Both::from_fn(|side| inputs[side].lineage()));
         let Both { left, right } = inputs;
-        let feeds = Both {
-            left: Feed::new(left, plan.stored.left.clone()),
-            right: Feed::new(right, plan.stored.right.clone()),
+        let sources = Both {
+            left: MorselSource::new(left, plan.projection.left.clone()),
+            right: MorselSource::new(right, plan.projection.right.clone()),
         };
         let (schema, control) = (plan.schema.clone(), context.control.clone());
-        let run = Run { context, plan, options, reused, crew: None, probing: None, feeds };
+        let run = Execution { context, plan, options, reused, workers: None, probing: None, sources };
         Self {
             schema,
             control,
@@ -84,7 +85,7 @@ impl Joined {
         }
     }
 
-    /// The figures so far. They are complete once the stream has ended.
+    /// The metrics so far. They are complete once the stream has ended.
     pub fn stats(&self) -> Stats {
         self.lineage.stats()
     }
@@ -108,7 +109,7 @@ impl Joined {
         Self { lineage: Arc::new(Lineage::Chain { operator, tokens, joins, last: self.lineage }), ..self }
     }
 
-    /// A handle with which any thread can cancel the join, make it spill, or read its figures.
+    /// A handle with which any thread can cancel the join, make it spill, or read its metrics.
     pub fn control(&self) -> Control {
         self.control.clone()
     }
@@ -139,41 +140,41 @@ impl Joined {
     }
 }
 
-impl Run {
+impl Execution {
     fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
-        let Self { context, plan, options, feeds, .. } = self;
+        let Self { context, plan, options, sources, .. } = self;
         let known_rows =
-            || Side::BOTH.into_iter().filter_map(|side| feeds[side].size()).fold(0, u64::saturating_add);
-        let crew = self.crew.get_or_insert_with(|| Crew::new(context, known_rows()));
+            || Side::BOTH.into_iter().filter_map(|side| sources[side].size()).fold(0, u64::saturating_add);
+        let workers = self.workers.get_or_insert_with(|| Workers::new(context, known_rows()));
         if self.probing.is_none() {
-            let (table, far) = match self.reused.take() {
+            let (table, build_side) = match self.reused.take() {
                 Some(table) => (table, Side::Right),
                 None => {
                     context.control.enter(Phase::Build);
-                    let far = choose_build_side(context, options, feeds)?;
-                    let (built, other) = feeds.split(far);
-                    let build = Build::planned(context.clone(), plan.clone(), far)?;
-                    (make_table(build, built, crew, &mut || other.input.run_hooks())?, far)
+                    let build_side = choose_build_side(context, options, sources)?;
+                    let (built, other) = sources.split(build_side);
+                    let build = Build::planned(context.clone(), plan.clone(), build_side)?;
+                    (make_table(build, built, workers, &mut || other.input.run_hooks())?, build_side)
                 }
             };
             let probe = table.start(context.clone(), plan.clone(), Lanes::Pooled(context.threads))?;
-            self.probing = Some((far.other(), Reader::start(probe, context.clone(), crew)?));
+            self.probing = Some((build_side.other(), OutputReader::start(probe, context.clone(), workers)?));
         }
-        let (near, reader) = self.probing.as_mut().expect("it was just set");
-        let (probed, other) = feeds.split(*near);
-        reader.next(probed, crew, deadline, &mut || other.input.run_hooks())
+        let (probe_side, reader) = self.probing.as_mut().expect("it was just set");
+        let (probed, other) = sources.split(*probe_side);
+        reader.next(probed, workers, deadline, &mut || other.input.run_hooks())
     }
 }
 
-impl Drop for Run {
+impl Drop for Execution {
     fn drop(&mut self) {
         // Cancelling cuts the workers' steps short, and keeps dropped lanes from starting more work.
         if self.context.control.phase() != Phase::Done {
             self.context.control.cancel_alone();
         }
-        (self.crew, self.probing) = (None, None);
+        (self.workers, self.probing) = (None, None);
         for side in Side::BOTH {
-            self.feeds[side].input.close();
+            self.sources[side].input.close();
         }
     }
 }
@@ -197,8 +198,8 @@ impl RecordBatchReader for Joined {
 /// One join's output feeds the next as a stream, so a chain holds no result between its joins.
 impl From<Joined> for Input {
     fn from(joined: Joined) -> Self {
-        let feeds = joined.run.iter().flat_map(|run| [&run.feeds.left, &run.feeds.right]);
-        let hooks = feeds.flat_map(|feed| feed.input.hooks()).collect();
+        let sources = joined.run.iter().flat_map(|run| [&run.sources.left, &run.sources.right]);
+        let hooks = sources.flat_map(|source| source.input.hooks()).collect();
         let lineage = joined.lineage.clone();
         Self::new(joined).with_hooks(hooks).with_lineage(lineage)
     }

@@ -67,7 +67,7 @@ impl Lineage {
     }
 }
 
-/// Adds what an earlier join of a chain read, held and spilled. Times and table figures stay the last join's.
+/// Adds what an earlier join of a chain read, held and spilled. Times and table metrics stay the last join's.
 fn with_earlier(mut stats: Stats, join: &JoinRecord) -> Stats {
     let earlier = join.control.stats();
     stats.memory_limit += join.options.memory_limit.unwrap_or(0);

@@ -4,14 +4,14 @@
 //! worker when it has nothing to return. So a join gets on even if no worker ever does.
 
 mod building;
-mod crew;
-mod feed;
 mod input;
 mod joined;
 mod lineage;
 mod pool;
 mod probing;
 mod reuse;
+mod source;
+mod workers;
 
 pub use input::Input;
 pub use joined::{Joined, join};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::building::make_table;
-use super::crew::Crew;
-use super::feed::Feed;
+use super::source::MorselSource;
+use super::workers::Workers;
 use super::{Input, Joined, Lineage};
 use crate::error::contain;
 use crate::operator::{Build, Table};
@@ -22,13 +22,13 @@ pub fn build(right: impl Into<Input>, options: &Options) -> Result<BuiltTable> {
 fn build_for(right: Input, options: &Options, values: &[(String, String)]) -> Result<BuiltTable> {
     let lineage = Arc::new(Lineage::Table { input: right.lineage(), values: values.to_vec() });
     let build = Build::reusable(right.schema(), options)?;
-    let (control, mut feed) = (build.control(), Feed::new(right, build.stored().clone()));
+    let (control, mut source) = (build.control(), MorselSource::new(right, build.projection().clone()));
     control.enter(Phase::Build);
     let table = control.run(|| {
-        let mut crew = Crew::new(build.context(), feed.size().unwrap_or(0));
-        make_table(build, &mut feed, &mut crew, &mut || Ok(()))
+        let mut workers = Workers::new(build.context(), source.size().unwrap_or(0));
+        make_table(build, &mut source, &mut workers, &mut || Ok(()))
     });
-    feed.input.close();
+    source.input.close();
     table.map(|table| BuiltTable(table, lineage))
 }
 
@@ -43,13 +43,13 @@ impl BuiltTable {
         let left = left.into();
         contain(|| {
             let (context, plan, options) = self.0.plan(left.schema(), options)?;
-            let right =
-                Input::from_batches(plan.stored.right.input.clone(), Vec::new()).with_lineage(self.1.clone());
+            let right = Input::from_batches(plan.projection.right.input.clone(), Vec::new())
+                .with_lineage(self.1.clone());
             Ok(Joined::new(context, plan, options, Both { left, right }, Some(self.0.clone())))
         })
     }
 
-    /// The figures of the build, and how often the table was reused.
+    /// The metrics of the build, and how often the table was reused.
     pub fn stats(&self) -> Stats {
         self.0.control().stats()
     }
@@ -90,7 +90,7 @@ impl TableCache {
     }
 
     /// The last table if `values` (named, as text) are the last ones; else a new one from `right()`.
-    /// The table's figures count the cache's builds and reuses.
+    /// The table's metrics count the cache's builds and reuses.
     pub fn get(
         &self,
         values: &[(String, String)],

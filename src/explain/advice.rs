@@ -1,6 +1,6 @@
 //! What to change, where the figures of a finished join show a cause.
 
-use super::figures::{share, size};
+use super::metrics::{share, size};
 use crate::{JoinKind, Options, Phase, Side, Stats};
 
 /// Below this many build rows, no choice matters.

@@ -2,7 +2,7 @@
 
 mod advice;
 mod describe;
-mod figures;
+mod metrics;
 mod plan;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::figures;
+use super::metrics;
 use crate::Stats;
 
 /// An operator and those that feed it. `Display` gives the text form.
@@ -51,7 +51,7 @@ impl Plan {
         let tokens = self.tokens.iter().map(|(token, value)| (token.as_str(), shown(value)));
         let advice = self.advice.iter().map(|line| ("advice", line.clone())).collect::<Vec<(&str, _)>>();
         let stem = if self.children.is_empty() { ' ' } else { '│' };
-        let figures = self.figures.iter().flat_map(figures::lines).collect::<Vec<(&str, _)>>();
+        let figures = self.figures.iter().flat_map(metrics::lines).collect::<Vec<(&str, _)>>();
         for (label, text) in tokens.chain(figures).chain(advice) {
             // Names and expressions come from users, and must not break a line or steer a terminal.
             let text: String =

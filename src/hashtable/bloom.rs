@@ -58,7 +58,7 @@ impl Bloom {
 /// A free slot adds the one bit of the hash zero, which costs less than leaving it out.
 #[inline(always)]
 fn fill<S: Simd>(simd: S, buckets: &Buckets, partition: usize, words: &[AtomicU32]) {
-    let (geometry, slots) = (buckets.geometry, slots(buckets.word_bytes));
+    let (geometry, slots) = (buckets.geometry, slots(buckets.value_bytes));
     let is_key = u32x8::from_fn(simd, |slot| if slot < slots { 1 } else { 0 });
     let (homes, overflow) = buckets.of_partition(partition).split_at(geometry.homes as usize);
     for (word, bucket) in words.iter().zip(homes) {

@@ -1,7 +1,7 @@
 //! Buckets of one cache line, chained by tagged pointers.
 //!
-//! A bucket has keys, a word of `WORD` bytes for each, and a [`Link`]. A key
-//! is a hash, which stands for a one-word key exactly. Narrower words leave room for more keys, and a
+//! A bucket has keys, a value of `VALUE` bytes for each, and a [`Link`]. A key
+//! is a hash, which stands for a one-word key exactly. Narrower values leave room for more keys, and a
 //! smaller table costs less to clear and misses the cache less.
 
 use std::ops::Range;
@@ -13,29 +13,29 @@ use fearless_simd::{u32x16, u64x4, u64x8};
 use crate::array::raw::{read, write};
 use crate::memory::Block;
 
-/// A row of up to this many bytes is its own word.
-pub(super) const MOST_WORD_BYTES: usize = 12;
+/// A row of up to this many bytes is its own value.
+pub(super) const MAX_VALUE_BYTES: usize = 12;
 /// A link can lead this many buckets on, and so no partition has more.
-pub(super) const MOST_BUCKETS_PER_PARTITION: usize = 1 << 24;
+pub(super) const MAX_BUCKETS_PER_PARTITION: usize = 1 << 24;
 
 const LINK_OFFSET: usize = size_of::<Bucket>() - size_of::<Link>();
 
-/// Evaluates an expression with `$name` as a constant that equals the bytes of a word.
-macro_rules! with_word {
+/// Evaluates an expression with `$name` as a constant that equals the bytes of a value.
+macro_rules! with_value_bytes {
     ($name:ident = $bytes:expr => $body:expr) => {
         $crate::simd::with_const!($name = $bytes; 0 | 4 | 8 | 12 => $body)
     };
 }
-pub(crate) use with_word;
+pub(crate) use with_value_bytes;
 
 /// The keys in a full bucket: 7, 5 or 3.
-pub(super) const fn slots(word_bytes: usize) -> usize {
-    LINK_OFFSET / (8 + word_bytes)
+pub(super) const fn slots(value_bytes: usize) -> usize {
+    LINK_OFFSET / (8 + value_bytes)
 }
 
 /// The home buckets for `keys` keys, at a load where about 7 in 100 overflow.
-pub(super) const fn homes_for(keys: usize, word_bytes: usize) -> usize {
-    keys * 10 / (7 * slots(word_bytes) - 6)
+pub(super) const fn homes_for(keys: usize, value_bytes: usize) -> usize {
+    keys * 10 / (7 * slots(value_bytes) - 6)
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -43,47 +43,47 @@ pub(super) const fn homes_for(keys: usize, word_bytes: usize) -> usize {
 pub(super) struct Bucket(pub [u64; 8]);
 
 impl Bucket {
-    /// The slot that holds `hash` and its word, or else the number of slots and arbitrary bytes.
+    /// The slot that holds `hash` and its value, or else the number of slots and arbitrary bytes.
     ///
     /// It need not know which slots are in use. Free ones hold zero, and only the first chain is ever
     /// searched for that, whose free slots [`Chains::close`](super::chains::Chains::close) fills.
     #[inline(always)]
-    pub fn find<S: Simd, const WORD: usize>(&self, simd: S, hash: u64) -> (u8, [u8; WORD]) {
-        let slot = (self.equal::<S, WORD>(simd, hash) | u32::MAX << slots(WORD)).trailing_zeros();
-        (slot as u8, self.word(slot as usize))
+    pub fn find<S: Simd, const VALUE: usize>(&self, simd: S, hash: u64) -> (u8, [u8; VALUE]) {
+        let slot = (self.equal::<S, VALUE>(simd, hash) | u32::MAX << slots(VALUE)).trailing_zeros();
+        (slot as u8, self.value(slot as usize))
     }
 
     /// A bit for each slot that holds `hash`. The bits past the slots are arbitrary.
     #[inline(always)]
-    pub fn equal<S: Simd, const WORD: usize>(&self, simd: S, hash: u64) -> u32 {
-        (if slots(WORD) <= 4 {
+    pub fn equal<S: Simd, const VALUE: usize>(&self, simd: S, hash: u64) -> u32 {
+        (if slots(VALUE) <= 4 {
             u64x4::from_slice(simd, &self.0[..4]).simd_eq(u64x4::splat(simd, hash)).to_bitmask()
         } else {
             u64x8::load_array_ref(simd, &self.0).simd_eq(u64x8::splat(simd, hash)).to_bitmask()
         }) as u32
     }
 
-    /// Where a slot's word has its part of 8 bytes and its part of 4. Parts of one size lie together, so
+    /// Where a slot's value has its part of 8 bytes and its part of 4. Parts of one size lie together, so
     /// that each is one scaled index away, and those of the slot after the last are still in the line.
     #[inline(always)]
-    fn parts<const WORD: usize>(slot: usize) -> [(usize, Range<usize>); 2] {
-        let (keys, long) = (8 * slots(WORD), WORD / 8 * 8);
-        [(keys + long * slot, 0..long), (keys + long * slots(WORD) + (WORD - long) * slot, long..WORD)]
+    fn parts<const VALUE: usize>(slot: usize) -> [(usize, Range<usize>); 2] {
+        let (keys, long) = (8 * slots(VALUE), VALUE / 8 * 8);
+        [(keys + long * slot, 0..long), (keys + long * slots(VALUE) + (VALUE - long) * slot, long..VALUE)]
     }
 
     #[inline(always)]
-    pub fn word<const WORD: usize>(&self, slot: usize) -> [u8; WORD] {
-        let mut word = [0; WORD];
-        for (offset, part) in Self::parts::<WORD>(slot) {
-            word[part.clone()].copy_from_slice(&bytemuck::bytes_of(self)[offset..][..part.len()]);
+    pub fn value<const VALUE: usize>(&self, slot: usize) -> [u8; VALUE] {
+        let mut value = [0; VALUE];
+        for (offset, part) in Self::parts::<VALUE>(slot) {
+            value[part.clone()].copy_from_slice(&bytemuck::bytes_of(self)[offset..][..part.len()]);
         }
-        word
+        value
     }
 
     #[inline(always)]
-    pub fn set_word<const WORD: usize>(&mut self, slot: usize, word: [u8; WORD]) {
-        for (offset, part) in Self::parts::<WORD>(slot) {
-            bytemuck::bytes_of_mut(self)[offset..][..part.len()].copy_from_slice(&word[part]);
+    pub fn set_value<const VALUE: usize>(&mut self, slot: usize, value: [u8; VALUE]) {
+        for (offset, part) in Self::parts::<VALUE>(slot) {
+            bytemuck::bytes_of_mut(self)[offset..][..part.len()].copy_from_slice(&value[part]);
         }
     }
 
@@ -167,7 +167,7 @@ pub(crate) fn partition_of(hash: u64, partition_bits: u32) -> usize {
 pub(super) struct Buckets {
     pub block: Block,
     pub geometry: Geometry,
-    pub word_bytes: usize,
+    pub value_bytes: usize,
 }
 
 impl Buckets {

@@ -6,14 +6,14 @@ use super::bucket::{Bucket, Geometry, Link, slots};
 use crate::simd::Simd;
 
 /// Why a table must be started over.
-pub(super) enum Misjudged {
+pub(super) enum FillError {
     /// A key that was taken to be unique came again.
     Duplicate,
     /// The partition has no overflow bucket left.
     Crowded,
 }
 
-pub(super) struct Chains<'a, const WORD: usize> {
+pub(super) struct Chains<'a, const VALUE: usize> {
     buckets: &'a mut [Bucket],
     /// The keys in each bucket. They stay in L1, so an insert knows its slot before its bucket has arrived.
     lens: Vec<u8>,
@@ -22,8 +22,8 @@ pub(super) struct Chains<'a, const WORD: usize> {
     pub longest_chain: usize,
 }
 
-impl<'a, const WORD: usize> Chains<'a, WORD> {
-    const SLOTS: usize = slots(WORD);
+impl<'a, const VALUE: usize> Chains<'a, VALUE> {
+    const SLOTS: usize = slots(VALUE);
     /// Slots are numbered as if each bucket had this many.
     const SLOT_STRIDE: usize = Self::SLOTS.next_power_of_two();
 
@@ -37,17 +37,17 @@ impl<'a, const WORD: usize> Chains<'a, WORD> {
 
     /// Adds a key that should be new.
     #[inline(always)]
-    pub fn add<S: Simd>(&mut self, simd: S, hash: u64, word: [u8; WORD]) -> Result<(), Misjudged> {
+    pub fn add<S: Simd>(&mut self, simd: S, hash: u64, value: [u8; VALUE]) -> Result<(), FillError> {
         let (mut at, mut chain) = (self.geometry.home_in_partition(hash) as usize, 1);
         loop {
             let (bucket, len) = (&mut self.buckets[at], usize::from(self.lens[at]));
-            if bucket.equal::<S, WORD>(simd, hash) & ((1 << len) - 1) != 0 {
-                return Err(Misjudged::Duplicate);
+            if bucket.equal::<S, VALUE>(simd, hash) & ((1 << len) - 1) != 0 {
+                return Err(FillError::Duplicate);
             }
             if len < Self::SLOTS {
                 self.lens[at] += 1;
                 bucket.0[len] = hash;
-                bucket.set_word(len, word);
+                bucket.set_value(len, value);
                 return Ok(());
             }
             at = self.overflow(at, hash, &mut chain)?;
@@ -56,11 +56,11 @@ impl<'a, const WORD: usize> Chains<'a, WORD> {
 
     /// The number of the slot that holds `hash`, which is added if it is new. That takes no branch.
     #[inline(always)]
-    pub fn slot<S: Simd>(&mut self, simd: S, hash: u64) -> Result<usize, Misjudged> {
+    pub fn slot<S: Simd>(&mut self, simd: S, hash: u64) -> Result<usize, FillError> {
         let (mut at, mut chain) = (self.geometry.home_in_partition(hash) as usize, 1);
         loop {
             let (bucket, len) = (&mut self.buckets[at], self.lens[at]);
-            let slot = (bucket.equal::<S, WORD>(simd, hash) | 1 << len).trailing_zeros() as usize;
+            let slot = (bucket.equal::<S, VALUE>(simd, hash) | 1 << len).trailing_zeros() as usize;
             if slot < Self::SLOTS {
                 self.lens[at] = len.max(slot as u8 + 1);
                 bucket.0[slot] = hash;
@@ -72,11 +72,11 @@ impl<'a, const WORD: usize> Chains<'a, WORD> {
 
     /// The bucket after the full one `at`, on the way of `hash`.
     #[inline(always)]
-    fn overflow(&mut self, at: usize, hash: u64, chain: &mut usize) -> Result<usize, Misjudged> {
+    fn overflow(&mut self, at: usize, hash: u64, chain: &mut usize) -> Result<usize, FillError> {
         let mut link = self.buckets[at].link();
         if link.distance() == 0 {
             if self.next_overflow == self.buckets.len() {
-                return Err(Misjudged::Crowded);
+                return Err(FillError::Crowded);
             }
             link = Link::new(self.next_overflow - at);
             self.next_overflow += 1;
@@ -92,12 +92,12 @@ impl<'a, const WORD: usize> Chains<'a, WORD> {
         self.buckets.len() * Self::SLOT_STRIDE
     }
 
-    /// Makes each slot's word from its entry in `by_slot`, for free slots too.
+    /// Makes each slot's value from its entry in `by_slot`, for free slots too.
     #[inline(always)]
-    pub fn set_words<T>(&mut self, by_slot: &mut [T], mut word: impl FnMut(&mut T) -> [u8; WORD]) {
+    pub fn set_values<T>(&mut self, by_slot: &mut [T], mut value: impl FnMut(&mut T) -> [u8; VALUE]) {
         let buckets = self.buckets[..self.next_overflow].iter_mut();
         for (bucket, entries) in buckets.zip(by_slot.chunks_exact_mut(Self::SLOT_STRIDE)) {
-            (0..Self::SLOTS).for_each(|slot| bucket.set_word(slot, word(&mut entries[slot])));
+            (0..Self::SLOTS).for_each(|slot| bucket.set_value(slot, value(&mut entries[slot])));
         }
     }
 

@@ -3,9 +3,9 @@
 //! A key's row is the number of keys below it. That takes two bits for each possible key where an
 //! array of row numbers would take 32, so it stays in cache even when one key in ten is present.
 
-use crate::key::{CHUNK, Encoded};
+use crate::key::{CHUNK, EncodedKeys};
 use crate::memory::Block;
-use crate::simd::STAGE;
+use crate::simd::VECTOR_SIZE;
 
 /// Each cell has 32 bits of the bitmap, under the number of keys in all earlier cells.
 pub(super) struct Direct {
@@ -20,20 +20,20 @@ impl Direct {
         (greatest / 32) as usize + 1
     }
 
-    /// Writes whether each key of a stage is present, and its row if so.
+    /// Writes whether each key of a vector is present, and its row if so.
     #[inline(always)]
-    pub fn find(&self, keys: &Encoded, found: &mut [u8], rows: &mut [u32]) {
-        let (next_stage, usable, keys) = (keys.unhashed(), keys.usable, keys.words());
+    pub fn find(&self, keys: &EncodedKeys, found: &mut [u8], rows: &mut [u32]) {
+        let (next_vector, usable, keys) = (keys.hash_input(), keys.usable, keys.words());
         if self.is_full {
             found.copy_from_slice(usable);
             rows.iter_mut().zip(keys).for_each(|(row, &key)| *row = key.min(self.greatest) as u32);
-            return (0..next_stage.chunks()).for_each(|chunk| next_stage.start_loading(chunk));
+            return (0..next_vector.chunks()).for_each(|chunk| next_vector.start_loading(chunk));
         }
         rows.iter_mut().zip(keys).for_each(|(cell, &key)| *cell = (key.min(self.greatest) / 32) as u32);
         // The bounds check keeps this from becoming a vector gather, which is slower.
-        let (cells, mut bits) = (self.cells.values::<[u32; 2]>(), [0; STAGE]);
+        let (cells, mut bits) = (self.cells.values::<[u32; 2]>(), [0; VECTOR_SIZE]);
         for (chunk, (rows, bits)) in rows.chunks_mut(CHUNK).zip(bits.chunks_mut(CHUNK)).enumerate() {
-            next_stage.start_loading(chunk);
+            next_vector.start_loading(chunk);
             rows.iter_mut().zip(bits).for_each(|(row, bits)| [*bits, *row] = cells[*row as usize]);
         }
         for ((((row, &key), found), usable), bits) in

@@ -1,4 +1,4 @@
-//! Finds the keys of one stage: one word for each probe row, in place.
+//! Finds the keys of one vector: one word for each probe row, in place.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
@@ -6,11 +6,11 @@ use std::sync::atomic::AtomicU32;
 use bytemuck::{Pod, Zeroable};
 
 use super::bloom::Bloom;
-use super::bucket::{Buckets, MOST_WORD_BYTES, with_word};
-use super::search::Search;
-use super::{CACHED_BYTES, HashTable, Index, Store};
-use crate::key::{Encoded, KeyScratch, Keys};
-use crate::simd::{Flags, IOTA, SLACK, STAGE, Simd, count, positions, vectorized};
+use super::bucket::{Buckets, MAX_VALUE_BYTES, with_value_bytes};
+use super::search::BucketSearch;
+use super::{CACHED_BYTES, HashTable, Index, TableKind};
+use crate::key::{EncodedKeys, KeyScratch, Keys};
+use crate::simd::{Flags, IOTA, SLACK, Simd, VECTOR_SIZE, count, positions, vectorized};
 
 /// The rows of one key: the number of the first, under how many there are.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,42 +47,42 @@ pub(crate) struct LookupCounts {
     pub chain_steps: usize,
 }
 
-/// A word for each row of a stage, and one more that is zero. [`Store`] says what they are.
+/// A word for each row of a vector, and one more that is zero. [`TableKind`] says what they are.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(crate) struct Words([u8; MOST_WORD_BYTES * (STAGE + 16)]);
+pub(crate) struct SlotValues([u8; MAX_VALUE_BYTES * (VECTOR_SIZE + 16)]);
 
-impl Words {
+impl SlotValues {
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
     #[inline(always)]
-    pub fn of_width_mut<const WORD: usize>(&mut self) -> &mut [[u8; WORD]; STAGE + 1] {
-        bytemuck::from_bytes_mut(&mut self.0[..WORD * (STAGE + 1)])
+    pub fn of_width_mut<const VALUE: usize>(&mut self) -> &mut [[u8; VALUE]; VECTOR_SIZE + 1] {
+        bytemuck::from_bytes_mut(&mut self.0[..VALUE * (VECTOR_SIZE + 1)])
     }
 
     #[inline(always)]
-    pub fn row_numbers(&self) -> &[u32; STAGE] {
-        bytemuck::from_bytes(&self.0[..4 * STAGE])
+    pub fn row_numbers(&self) -> &[u32; VECTOR_SIZE] {
+        bytemuck::from_bytes(&self.0[..4 * VECTOR_SIZE])
     }
 
     #[inline(always)]
-    pub fn runs(&self) -> &[Run; STAGE] {
-        bytemuck::from_bytes(&self.0[..8 * STAGE])
+    pub fn runs(&self) -> &[Run; VECTOR_SIZE] {
+        bytemuck::from_bytes(&self.0[..8 * VECTOR_SIZE])
     }
 
     #[inline(always)]
-    pub fn runs_mut(&mut self) -> &mut [Run; STAGE] {
-        bytemuck::from_bytes_mut(&mut self.0[..8 * STAGE])
+    pub fn runs_mut(&mut self) -> &mut [Run; VECTOR_SIZE] {
+        bytemuck::from_bytes_mut(&mut self.0[..8 * VECTOR_SIZE])
     }
 
-    /// Makes the words of the rows that were not found all zeros.
+    /// Makes the values of the rows that were not found all zeros.
     #[inline(always)]
-    pub fn clear_missed(&mut self, word_bytes: usize, found: &[u8]) {
-        let words: &mut [u32] = bytemuck::cast_slice_mut(&mut self.0);
-        with_word!(WORD = word_bytes => for (at, &found) in found.iter().enumerate().take(STAGE) {
-            words[WORD / 4 * at..][..WORD / 4].iter_mut().for_each(|word| *word &= u32::from(found).wrapping_neg());
+    pub fn clear_missed(&mut self, value_bytes: usize, found: &[u8]) {
+        let values: &mut [u32] = bytemuck::cast_slice_mut(&mut self.0);
+        with_value_bytes!(VALUE = value_bytes => for (at, &found) in found.iter().enumerate().take(VECTOR_SIZE) {
+            values[VALUE / 4 * at..][..VALUE / 4].iter_mut().for_each(|word| *word &= u32::from(found).wrapping_neg());
         });
     }
 }
@@ -90,14 +90,14 @@ impl Words {
 /// A lane's scratch for lookups, and the result of the last one.
 #[repr(C, align(64))]
 pub(crate) struct Lookup {
-    pub words: Words,
+    pub values: SlotValues,
     /// Until the lookup ends, the slot that each row was found in.
     pub found: Flags,
-    pub(super) hashes: [u64; STAGE],
+    pub(super) hashes: [u64; VECTOR_SIZE],
     /// The bucket that each row has got to.
-    pub(super) places: [u32; STAGE],
+    pub(super) places: [u32; VECTOR_SIZE],
     pub(super) flags: Flags,
-    pub(super) list: [u32; STAGE + SLACK],
+    pub(super) list: [u32; VECTOR_SIZE + SLACK],
     pub found_count: usize,
     pub counts: LookupCounts,
     /// Recent lookups that missed, less the share at which a Bloom filter starts to pay.
@@ -107,7 +107,7 @@ pub(crate) struct Lookup {
 impl Lookup {
     pub fn new() -> Box<Self> {
         Box::new(Self {
-            words: Words::zeroed(),
+            values: SlotValues::zeroed(),
             found: [0; _],
             hashes: [0; _],
             places: [0; _],
@@ -121,21 +121,21 @@ impl Lookup {
 }
 
 impl HashTable {
-    /// Looks up at most a stage of `rows`.
+    /// Looks up at most a vector of `rows`.
     pub fn look_up(&self, keys: &Keys, rows: Range<usize>, scratch: &mut KeyScratch, lookup: &mut Lookup) {
-        let len = rows.len().min(STAGE);
+        let len = rows.len().min(VECTOR_SIZE);
         let keys = self.key_layout.encode(self.level, keys, rows, scratch);
         match &self.index {
             Index::Direct(direct) => vectorized!(self.level, _ => {
-                let rows = bytemuck::cast_slice_mut(lookup.words.of_width_mut::<4>());
+                let rows = bytemuck::cast_slice_mut(lookup.values.of_width_mut::<4>());
                 direct.find(&keys, &mut lookup.found[..len], &mut rows[..len]);
             }),
             Index::Buckets(buckets, bloom) => {
                 let filter = self.filter(bloom, buckets, lookup);
                 let ahead = if buckets.block.len() > CACHED_BYTES { self.prefetch } else { 0 };
-                with_word!(WORD = buckets.word_bytes => vectorized!(self.level, simd => {
-                    lookup.words.of_width_mut::<WORD>()[STAGE] = [0; WORD];
-                    Search::<_, WORD> { simd, buckets, lookup, ahead }.run(keys.unhashed(), keys.usable, filter);
+                with_value_bytes!(VALUE = buckets.value_bytes => vectorized!(self.level, simd => {
+                    lookup.values.of_width_mut::<VALUE>()[VECTOR_SIZE] = [0; VALUE];
+                    BucketSearch::<_, VALUE> { simd, buckets, lookup, ahead }.run(keys.hash_input(), keys.usable, filter);
                 }));
             }
         }
@@ -156,7 +156,7 @@ impl HashTable {
 
     /// Making the filter costs about as much as this many misses.
     fn misses_before_filter(&self) -> usize {
-        self.census.distinct / 32 + STAGE
+        self.statistics.distinct / 32 + VECTOR_SIZE
     }
 
     fn filter<'a>(&self, bloom: &'a Bloom, buckets: &Buckets, lookup: &Lookup) -> Option<&'a [AtomicU32]> {
@@ -166,40 +166,41 @@ impl HashTable {
 
     /// Compares the keys themselves where only their hashes have matched.
     #[inline(always)]
-    fn confirm<S: Simd>(&self, simd: S, keys: &Encoded, lookup: &mut Lookup) {
-        let (Lookup { words, found, list, places, found_count, .. }, len) = (lookup, keys.usable.len());
+    fn confirm<S: Simd>(&self, simd: S, keys: &EncodedKeys, lookup: &mut Lookup) {
+        let (Lookup { values, found, list, places, found_count, .. }, len) = (lookup, keys.usable.len());
         let is_dense = *found_count == len;
-        let hits = if is_dense { len } else { positions(simd, &found[..len], list) };
-        let hits = if is_dense { &IOTA[..hits] } else { &list[..hits] };
+        let candidates = if is_dense { len } else { positions(simd, &found[..len], list) };
+        let candidates = if is_dense { &IOTA[..candidates] } else { &list[..candidates] };
         if self.has_collisions {
-            return self.narrow_runs(keys, hits, words.runs_mut(), found);
+            return self.narrow_runs(keys, candidates, values.runs_mut(), found);
         }
-        let (listed, numbers) = (hits.iter().map(|&at| at as usize % STAGE), &mut places[..hits.len()]);
-        let numbers = match self.store {
-            Store::Set | Store::Inline => hits,
-            Store::Unique if is_dense => &words.row_numbers()[..len],
-            Store::Unique => {
-                numbers.iter_mut().zip(listed).for_each(|(row, at)| *row = words.row_numbers()[at]);
+        let (listed, numbers) =
+            (candidates.iter().map(|&at| at as usize % VECTOR_SIZE), &mut places[..candidates.len()]);
+        let numbers = match self.kind {
+            TableKind::Set | TableKind::Inline => candidates,
+            TableKind::Unique if is_dense => &values.row_numbers()[..len],
+            TableKind::Unique => {
+                numbers.iter_mut().zip(listed).for_each(|(row, at)| *row = values.row_numbers()[at]);
                 numbers
             }
-            Store::Runs => {
-                numbers.iter_mut().zip(listed).for_each(|(row, at)| *row = words.runs()[at].first());
+            TableKind::Runs => {
+                numbers.iter_mut().zip(listed).for_each(|(row, at)| *row = values.runs()[at].first());
                 numbers
             }
         };
-        let rows = self.rows(words).pick(numbers);
-        keys.compare_words(hits, rows, self.row_prefetch(), found);
+        let rows = self.rows(values).pick(numbers);
+        keys.compare_words(candidates, rows, self.row_prefetch(), found);
         if keys.has_long_texts() {
             // SAFETY: building stored a key in each row that a bucket leads to, and the table keeps its batch.
-            unsafe { keys.compare_long_texts(hits, rows, self.prefetch, found) };
+            unsafe { keys.compare_long_texts(candidates, rows, self.prefetch, found) };
         }
     }
 
     /// Narrows each run to the rows with the very key that was looked up.
     #[cold]
-    fn narrow_runs(&self, keys: &Encoded, hits: &[u32], runs: &mut [Run], found: &mut [u8]) {
+    fn narrow_runs(&self, keys: &EncodedKeys, candidates: &[u32], runs: &mut [Run], found: &mut [u8]) {
         let rows = self.rows.store();
-        for at in hits.iter().map(|&at| at as usize) {
+        for at in candidates.iter().map(|&at| at as usize) {
             let equal = |&row: &usize| {
                 // SAFETY: as in `confirm`.
                 keys.words_equal(at, rows.row(row)) && unsafe { keys.long_texts_equal(at, rows.row(row)) }

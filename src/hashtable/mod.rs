@@ -9,32 +9,32 @@ mod build;
 mod chains;
 mod direct;
 mod lookup;
-mod payload;
+mod row_layout;
 mod search;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-pub(crate) use bucket::{partition_of, with_word};
-pub(crate) use build::{Progress, Request, TableBuilder};
-pub(crate) use lookup::{Lookup, Run, Words};
-pub(crate) use payload::{Field, Form, LIGHT_ROW_BYTES, RowLayout};
+pub(crate) use bucket::{partition_of, with_value_bytes};
+pub(crate) use build::{Progress, TableBuilder, TableConfig};
+pub(crate) use lookup::{Lookup, Run, SlotValues};
+pub(crate) use row_layout::{FieldEncoding, RowField, RowLayout, SMALL_ROW_BYTES};
 
-use crate::array::raw::RowStore;
+use crate::array::raw::StridedRows;
 use crate::key::{KeyLayout, KeyTypes, Keys};
 use crate::memory::{Block, Charge, Reservation};
 use crate::simd::Level;
 
 /// Row numbers are 32 bits wide, and one more stands for padding. A larger build side spills.
-pub(crate) const MOST_ROWS: usize = (1 << 31) - 2;
+pub(crate) const MAX_ROWS: usize = (1 << 31) - 2;
 
 /// What a probe's match marks take for each row.
 const MARK_BYTES: usize = 5;
 
 /// A batch that a table keeps.
 #[derive(Clone)]
-pub(crate) struct Kept {
+pub(crate) struct BuildBatch {
     pub batch: RecordBatch,
     /// The ordinal of its first row.
     pub first: usize,
@@ -44,7 +44,7 @@ pub(crate) struct Kept {
 
 /// What a lookup's word means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Store {
+pub(crate) enum TableKind {
     /// Nothing: only the keys are stored.
     Set,
     /// It is the key's one row.
@@ -55,8 +55,8 @@ pub(crate) enum Store {
     Runs,
 }
 
-impl Store {
-    fn word_bytes(self, layout: &RowLayout) -> usize {
+impl TableKind {
+    fn value_bytes(self, layout: &RowLayout) -> usize {
         match self {
             Self::Set => 0,
             Self::Inline => layout.bytes,
@@ -82,20 +82,20 @@ impl Index {
 }
 
 /// Rows of one length, followed by a row of zeros that stands for padding.
-struct Rows {
+struct RowBlock {
     block: Block,
     stride: usize,
 }
 
-impl Rows {
-    fn store(&self) -> RowStore<'_> {
-        RowStore { bytes: self.block.values(), stride: self.stride }
+impl RowBlock {
+    fn store(&self) -> StridedRows<'_> {
+        StridedRows { bytes: self.block.values(), stride: self.stride }
     }
 }
 
 /// What building found out about the keys.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct TableStatistics {
     pub partitions: usize,
     pub largest_partition: usize,
     /// Rows whose key can match.
@@ -111,12 +111,12 @@ pub(crate) struct HashTable {
     pub types: KeyTypes,
     pub key_layout: KeyLayout,
     pub layout: RowLayout,
-    pub store: Store,
-    pub census: Census,
-    pub kept: Vec<Kept>,
+    pub kind: TableKind,
+    pub statistics: TableStatistics,
+    pub batches: Vec<BuildBatch>,
     pub row_count: usize,
     index: Index,
-    rows: Rows,
+    rows: RowBlock,
     /// Whether a run holds different keys with one hash, which are then sorted.
     has_collisions: bool,
     pub level: Level,
@@ -131,14 +131,14 @@ impl HashTable {
     pub fn overhead(rows: usize, row_bytes: usize, marks: bool) -> usize {
         // The hash, and the buckets of runs with their overflow and their Bloom filter.
         const INDEX_BYTES: usize = 8 + 48 + 3;
-        let number_bytes = if row_bytes > bucket::MOST_WORD_BYTES { 4 } else { 0 };
+        let number_bytes = if row_bytes > bucket::MAX_VALUE_BYTES { 4 } else { 0 };
         // Rows with duplicate keys are copied once more, into runs.
         rows * (INDEX_BYTES + number_bytes + 2 * row_bytes + usize::from(marks) * MARK_BYTES)
     }
 
     /// The bytes that dropping the table would free.
     pub fn reserved_bytes(&self) -> usize {
-        self.reservation.bytes() + self.kept.iter().map(|kept| kept.hold.1.bytes()).sum::<usize>()
+        self.reservation.bytes() + self.batches.iter().map(|batch| batch.hold.1.bytes()).sum::<usize>()
     }
 
     pub fn index_name(&self) -> &'static str {
@@ -148,36 +148,36 @@ impl HashTable {
         }
     }
 
-    pub fn word_bytes(&self) -> usize {
-        self.store.word_bytes(&self.layout)
+    pub fn value_bytes(&self) -> usize {
+        self.kind.value_bytes(&self.layout)
     }
 
-    /// The rows that a lookup's words are, or lead to.
+    /// The rows that a lookup's values are, or lead to.
     #[inline(always)]
-    pub fn rows<'a>(&'a self, words: &'a Words) -> RowStore<'a> {
-        match self.store {
-            Store::Inline => RowStore { bytes: words.bytes(), stride: self.layout.bytes },
+    pub fn rows<'a>(&'a self, values: &'a SlotValues) -> StridedRows<'a> {
+        match self.kind {
+            TableKind::Inline => StridedRows { bytes: values.bytes(), stride: self.layout.bytes },
             _ => self.rows.store(),
         }
     }
 
     /// The rows, unless they are inline.
-    pub fn stored_rows(&self) -> RowStore<'_> {
+    pub fn stored_rows(&self) -> StridedRows<'_> {
         self.rows.store()
     }
 
     /// Which of `kept` has the row with this ordinal, and where. A larger ordinal is after them all.
     pub fn locate(&self, ordinal: usize) -> (usize, usize) {
         if ordinal >= self.row_count {
-            return (self.kept.len(), 0);
+            return (self.batches.len(), 0);
         }
-        let batch = self.kept.partition_point(|kept| kept.first <= ordinal) - 1;
-        (batch, ordinal - self.kept[batch].first)
+        let batch = self.batches.partition_point(|batch| batch.first <= ordinal) - 1;
+        (batch, ordinal - self.batches[batch].first)
     }
 
     /// The number of the row of zeros in [`rows`](Self::rows).
     pub fn padding_row(&self) -> u32 {
-        (if self.store == Store::Inline { crate::simd::STAGE } else { self.row_count }) as u32
+        (if self.kind == TableKind::Inline { crate::simd::VECTOR_SIZE } else { self.row_count }) as u32
     }
 
     /// How many rows ahead to start loading them: none, unless they are likely to miss the cache.

@@ -1,4 +1,4 @@
-//! Takes the keys of one stage through the buckets, without a branch that depends on them.
+//! Takes the keys of one vector through the buckets, without a branch that depends on them.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::bloom;
 use super::bucket::{Bucket, Buckets, Geometry, slots};
 use super::lookup::Lookup;
-use crate::key::{CHUNK, Unhashed};
-use crate::simd::{STAGE, Simd, positions, prefetch};
+use crate::key::{CHUNK, HashInput};
+use crate::simd::{Simd, VECTOR_SIZE, positions, prefetch};
 
-/// One stage's search in buckets whose words have `WORD` bytes.
-pub(super) struct Search<'a, S, const WORD: usize> {
+/// One vector's search in buckets whose values have `VALUE` bytes.
+pub(super) struct BucketSearch<'a, S, const VALUE: usize> {
     pub simd: S,
     pub buckets: &'a Buckets,
     pub lookup: &'a mut Lookup,
@@ -23,9 +23,9 @@ pub(super) struct Search<'a, S, const WORD: usize> {
 #[inline(always)]
 fn hash_and_visit<S: Simd>(
     simd: S,
-    keys: Unhashed,
+    keys: HashInput,
     geometry: Geometry,
-    (hashes, places): (&mut [u64; STAGE], &mut [u32; STAGE]),
+    (hashes, places): (&mut [u64; VECTOR_SIZE], &mut [u32; VECTOR_SIZE]),
     ahead: usize,
     start_loading: impl Fn(u32),
     mut visit: impl FnMut(usize, &[u64; CHUNK], &[u32; CHUNK]),
@@ -33,7 +33,7 @@ fn hash_and_visit<S: Simd>(
     /// A chunk's hashes take about as long to compute as this many chunks take to visit.
     const HASHING_LEAD: usize = 2;
     let (hashes, places) = (hashes.as_chunks_mut::<CHUNK>().0, places.as_chunks_mut::<CHUNK>().0);
-    let (chunks, lead) = (keys.chunks().min(STAGE / CHUNK), ahead.div_ceil(CHUNK));
+    let (chunks, lead) = (keys.chunks().min(VECTOR_SIZE / CHUNK), ahead.div_ceil(CHUNK));
     for step in 0..chunks + HASHING_LEAD + lead {
         if step < chunks {
             places[step] = geometry.homes_of(keys.hash(simd, step, &mut hashes[step])).into();
@@ -49,13 +49,13 @@ fn hash_and_visit<S: Simd>(
     }
 }
 
-impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
-    const MISS: u8 = slots(WORD) as u8;
+impl<S: Simd, const VALUE: usize> BucketSearch<'_, S, VALUE> {
+    const MISS: u8 = slots(VALUE) as u8;
 
     /// Sets whether each key's hash is present, and its word if so.
     #[inline(always)]
-    pub fn run(mut self, keys: Unhashed, usable: &[u8], filter: Option<&[AtomicU32]>) {
-        let len = usable.len().min(STAGE);
+    pub fn run(mut self, keys: HashInput, usable: &[u8], filter: Option<&[AtomicU32]>) {
+        let len = usable.len().min(VECTOR_SIZE);
         match filter {
             Some(filter) => self.pass_filter(keys, filter, len),
             None => self.visit_homes(keys, len),
@@ -80,10 +80,10 @@ impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
 
     /// Visits every row's home bucket, and flags the rows that it lacks.
     #[inline(always)]
-    fn visit_homes(&mut self, keys: Unhashed, len: usize) {
+    fn visit_homes(&mut self, keys: HashInput, len: usize) {
         let (simd, all, geometry) = (self.simd, self.buckets.all(), self.buckets.geometry);
-        let Lookup { words, found, hashes, places, flags, .. } = &mut *self.lookup;
-        let words = words.of_width_mut::<WORD>();
+        let Lookup { values, found, hashes, places, flags, .. } = &mut *self.lookup;
+        let values = values.of_width_mut::<VALUE>();
         assert!(geometry.bucket_count() <= all.len());
         hash_and_visit(
             simd,
@@ -95,12 +95,12 @@ impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
             |place| start_loading(all, place),
             #[inline(always)]
             |chunk, hashes, places| {
-                let (found, words) =
-                    (&mut found[CHUNK * chunk..][..CHUNK], &mut words[CHUNK * chunk..][..CHUNK]);
+                let (found, values) =
+                    (&mut found[CHUNK * chunk..][..CHUNK], &mut values[CHUNK * chunk..][..CHUNK]);
                 for at in 0..CHUNK {
                     // SAFETY: a home is below the bucket count, which was just checked.
                     let home = unsafe { all.get_unchecked(places[at] as usize) };
-                    (found[at], words[at]) = home.find(simd, hashes[at]);
+                    (found[at], values[at]) = home.find(simd, hashes[at]);
                 }
             },
         );
@@ -109,7 +109,7 @@ impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
 
     /// Flags the rows that pass the Bloom filter.
     #[inline(always)]
-    fn pass_filter(&mut self, keys: Unhashed, filter: &[AtomicU32], len: usize) {
+    fn pass_filter(&mut self, keys: HashInput, filter: &[AtomicU32], len: usize) {
         let Lookup { found, hashes, places, flags, list: filter_words, .. } = &mut *self.lookup;
         assert!(self.buckets.geometry.bucket_count() <= filter.len());
         hash_and_visit(
@@ -140,11 +140,11 @@ impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
         let all = self.buckets.all();
         let Lookup { found, hashes, places, list, counts, .. } = &mut *self.lookup;
         let (mut linked, mut kept) = (0, 0);
-        for index in 0..pending.min(STAGE) {
-            let at = list[index] as usize % STAGE;
+        for index in 0..pending.min(VECTOR_SIZE) {
+            let at = list[index] as usize % VECTOR_SIZE;
             let (link, missed) = (all[places[at] as usize].link(), found[at] == Self::MISS);
             places[at] += link.distance();
-            list[kept % STAGE] = at as u32;
+            list[kept % VECTOR_SIZE] = at as u32;
             linked += usize::from(missed & (link.distance() != 0));
             kept += usize::from(missed & link.may_lead_to(hashes[at]));
         }
@@ -156,14 +156,17 @@ impl<S: Simd, const WORD: usize> Search<'_, S, WORD> {
     #[inline(always)]
     fn visit_listed(&mut self, pending: usize) {
         let (simd, all) = (self.simd, self.buckets.all());
-        let Lookup { words, found, hashes, places, list, .. } = &mut *self.lookup;
-        let (words, list) = (words.of_width_mut::<WORD>(), &list[..pending]);
+        let Lookup { values, found, hashes, places, list, .. } = &mut *self.lookup;
+        let (values, list) = (values.of_width_mut::<VALUE>(), &list[..pending]);
         let (first, later) = list.split_at(self.ahead.min(pending));
-        first.iter().for_each(|&at| start_loading(all, places[at as usize % STAGE]));
+        first.iter().for_each(|&at| start_loading(all, places[at as usize % VECTOR_SIZE]));
         let mut later = later.iter();
-        for at in list.iter().map(|&at| at as usize % STAGE) {
-            later.next().into_iter().for_each(|&later| start_loading(all, places[later as usize % STAGE]));
-            (found[at], words[at]) = all[places[at] as usize].find(simd, hashes[at]);
+        for at in list.iter().map(|&at| at as usize % VECTOR_SIZE) {
+            later
+                .next()
+                .into_iter()
+                .for_each(|&later| start_loading(all, places[later as usize % VECTOR_SIZE]));
+            (found[at], values[at]) = all[places[at] as usize].find(simd, hashes[at]);
         }
     }
 }

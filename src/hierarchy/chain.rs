@@ -8,7 +8,7 @@ use arrow_schema::{Field, Schema};
 
 use super::columns::{Column, Columns};
 use super::nest::Nest;
-use super::shape::{Shape, Step};
+use super::shape::{JoinedColumns, Step};
 use super::union::{Branch, SharedKey, union};
 use super::{HierarchyKind, HierarchyQuery};
 use crate::sql::quoted;
@@ -26,7 +26,7 @@ struct Link {
 }
 
 pub(super) struct Chain<'a> {
-    shape: &'a Shape<'a>,
+    shape: &'a JoinedColumns<'a>,
     query: &'a HierarchyQuery,
     columns: Columns,
     links: Vec<Link>,
@@ -36,7 +36,7 @@ pub(super) struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    pub fn new(shape: &'a Shape, query: &'a HierarchyQuery, columns: Columns) -> Result<Self> {
+    pub fn new(shape: &'a JoinedColumns, query: &'a HierarchyQuery, columns: Columns) -> Result<Self> {
         let mut chain = Self { shape, query, columns, links: Vec::new(), filter: None, output: Vec::new() };
         let mut joined = vec![0];
         for step in &shape.steps {

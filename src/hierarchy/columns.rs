@@ -75,13 +75,13 @@ impl Columns {
     /// The columns of `table` with just this name, or else with it in another case.
     fn named(&self, table: usize, name: &str) -> Vec<Column> {
         let fields = &self.members[table].fields;
-        let matching = |is_match: &dyn Fn(&str) -> bool| -> Vec<Column> {
+        let probe_table = |is_match: &dyn Fn(&str) -> bool| -> Vec<Column> {
             let indices = (0..fields.len()).filter(|&index| is_match(fields[index].name()));
             indices.map(|index| Column { table, index }).collect()
         };
-        let exact = matching(&|own| own == name);
+        let exact = probe_table(&|own| own == name);
         if exact.is_empty() {
-            matching(&|own| own.trim().to_lowercase() == name.to_lowercase())
+            probe_table(&|own| own.trim().to_lowercase() == name.to_lowercase())
         } else {
             exact
         }

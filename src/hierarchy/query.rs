@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::loose;
+use crate::plan::option_values;
 use crate::{Error, Hierarchy, Input, Joined, Options, Result};
 
 /// The three joins of a hierarchy.
@@ -35,7 +35,7 @@ pub struct HierarchyQuery {
     /// The kind of join.
     pub how: HierarchyKind,
     /// For an inner join: columns that all tables agree on, in place of the implied keys.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub on: Vec<String>,
     /// A `WHERE` in SQL on the result, with names such as `alias.column`.
     pub filter: Option<String>,

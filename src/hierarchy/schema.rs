@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::plan::loose;
+use crate::plan::option_values;
 use crate::{Error, Result, names};
 
 /// As many as a join takes. Each level adds one or more, so this bounds the depth too.
-const MOST_KEY_COLUMNS: usize = 1024;
+const MAX_KEY_COLUMNS: usize = 1024;
 
 /// One table of a [`Hierarchy`]: a `[[table]]` of its schema file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -20,17 +20,17 @@ pub struct TableDef {
     /// Where its rows are. Keyweld's library only passes this on.
     pub file: Option<PathBuf>,
     /// The columns that follow its parent's primary key in its own.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub key: Vec<String>,
     /// For a root: the start of its key that an inner join's `on` must include. Default: all of it.
-    #[serde(default, deserialize_with = "loose::optional_list")]
+    #[serde(default, deserialize_with = "option_values::optional_list")]
     pub shard_key: Option<Vec<String>>,
     /// Its name in the result and in expressions. Default: the last part of its name, in lower case.
     pub alias: Option<String>,
     /// An extra `ON` condition in SQL, over its own columns and those of the tables joined before it.
     pub condition: Option<String>,
     /// The columns to return. Default: all.
-    #[serde(default, deserialize_with = "loose::optional_list")]
+    #[serde(default, deserialize_with = "option_values::optional_list")]
     pub select: Option<Vec<String>>,
 }
 
@@ -160,10 +160,10 @@ impl Hierarchy {
                     let rule = "is twice in its primary key; a child's key lists only its own columns";
                     return refuse(table, &format!("{column:?} {rule}"));
                 }
-                if key.len() > MOST_KEY_COLUMNS {
+                if key.len() > MAX_KEY_COLUMNS {
                     return refuse(
                         table,
-                        &format!("its primary key has more than {MOST_KEY_COLUMNS} columns"),
+                        &format!("its primary key has more than {MAX_KEY_COLUMNS} columns"),
                     );
                 }
             }

@@ -6,7 +6,7 @@ use super::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
 use crate::{Error, Result};
 
 /// Each join of a chain calls the one before it, and takes a share of the memory limit.
-const MOST_TABLES: usize = 64;
+const MAX_TABLES: usize = 64;
 
 /// One join. Tables are numbered as the query lists them, so the target is 0.
 pub(super) struct Step {
@@ -17,7 +17,7 @@ pub(super) struct Step {
     pub added: Vec<usize>,
 }
 
-pub(super) struct Shape<'a> {
+pub(super) struct JoinedColumns<'a> {
     pub tables: Vec<&'a TableDef>,
     pub steps: Vec<Step>,
     /// The order of the tables in the result.
@@ -30,11 +30,11 @@ struct Planner<'a> {
     paths: Vec<Vec<String>>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> JoinedColumns<'a> {
     pub fn of(hierarchy: &'a Hierarchy, query: &HierarchyQuery) -> Result<Self> {
         hierarchy.check()?;
-        if !(2..=MOST_TABLES).contains(&query.tables.len()) {
-            let (given, most) = (query.tables.len(), MOST_TABLES - 1);
+        if !(2..=MAX_TABLES).contains(&query.tables.len()) {
+            let (given, most) = (query.tables.len(), MAX_TABLES - 1);
             return Err(Error::invalid(format!(
                 "a join takes a target and 1 to {most} other tables, not {given} in all"
             )));

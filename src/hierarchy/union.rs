@@ -11,7 +11,7 @@ use crate::types::{self, Class};
 use crate::{Error, Input, Result, Side, UNTYPED, array};
 
 /// Padding of any type, even with 16-bit run ends, fits a batch of this many rows.
-const MOST_ROWS: usize = i16::MAX as usize;
+const MAX_ROWS: usize = i16::MAX as usize;
 
 /// One table of the union.
 pub(super) struct Branch {
@@ -59,12 +59,12 @@ impl SharedKey {
 
     fn convert(&self, array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         let to = self.field.data_type();
-        let types::Conformed { values, misfits } = types::conform(array, field, Side::Right, to)?;
+        let types::Conformed { values, out_of_range } = types::conform(array, field, Side::Right, to)?;
         let values = types::widen(&values, to)?;
-        match misfits {
+        match out_of_range {
             None => Ok(values),
-            Some(misfits) if self.drops_misfits => {
-                Ok(arrow_select::nullif::nullif(&values, &BooleanArray::new(misfits, None))?)
+            Some(out_of_range) if self.drops_misfits => {
+                Ok(arrow_select::nullif::nullif(&values, &BooleanArray::new(out_of_range, None))?)
             }
             Some(_) => Err(Error::data(format!(
                 "{} has a value that the type of its siblings' keys ({to}) does not hold; give the parent's key a type",
@@ -91,7 +91,7 @@ pub(super) fn union(columns: &Columns, keys: Vec<SharedKey>, branches: Vec<Branc
         );
         let (keys, schema) = (keys.clone(), schema.clone());
         let mut padding = Padding::default();
-        input.in_slices(MOST_ROWS).map(schema.clone(), move |batch| {
+        input.in_slices(MAX_ROWS).map(schema.clone(), move |batch| {
             let mut arrays = Vec::with_capacity(schema.fields().len());
             for (shared, (index, field)) in keys.iter().zip(&key) {
                 arrays.push(shared.convert(batch.column(*index), field)?);

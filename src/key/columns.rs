@@ -8,7 +8,7 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
-use super::hash::Upcoming;
+use super::hash::NextKeys;
 use crate::array::raw::{Fixed, Text, fixed_width, is_text};
 use crate::types::{self, Conformed};
 use crate::{Result, Side};
@@ -33,7 +33,7 @@ impl KeyTypes {
     }
 
     /// The most bytes that a key takes in a row when memory is short.
-    pub fn most_row_bytes(&self) -> usize {
+    pub fn max_row_bytes(&self) -> usize {
         let bytes = self
             .types
             .iter()
@@ -61,25 +61,25 @@ pub(super) fn width_of(data_type: &DataType) -> Option<usize> {
 }
 
 #[derive(Clone)]
-pub(super) enum Values {
+pub(super) enum KeyValues {
     Fixed(Fixed),
     Text(Text),
 }
 
-impl Values {
-    /// What the stage after `rows` will read.
-    pub fn upcoming(&self, rows: Range<usize>) -> impl Iterator<Item = Upcoming> {
+impl KeyValues {
+    /// What the vector after `rows` will read.
+    pub fn next_keys(&self, rows: Range<usize>) -> impl Iterator<Item = NextKeys> {
         let parts = match self {
             Self::Fixed(Fixed { bytes, width }) => [(&bytes[..rows.end * width], *width), (&[], 0)],
             Self::Text(text) => text.extents(rows),
         };
-        parts.into_iter().flat_map(|(bytes, width)| Upcoming::after(bytes, width))
+        parts.into_iter().flat_map(|(bytes, width)| NextKeys::after(bytes, width))
     }
 }
 
 #[derive(Clone)]
 pub(super) struct KeyColumn {
-    pub values: Values,
+    pub values: KeyValues,
     /// Its NULLs, if NULL is a value of this key.
     pub equal_nulls: Option<NullBuffer>,
 }
@@ -96,10 +96,10 @@ pub(crate) struct Keys {
 impl Keys {
     pub fn new(conformed: &[Conformed], nulls_equal: &[bool], rows: usize) -> Result<Self> {
         let mut keys = Self { columns: Vec::with_capacity(conformed.len()), usable: None, rows };
-        for (Conformed { values, misfits }, &nulls_equal) in conformed.iter().zip(nulls_equal) {
+        for (Conformed { values, out_of_range }, &nulls_equal) in conformed.iter().zip(nulls_equal) {
             let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
             let (equal_nulls, unusable) = if nulls_equal { (nulls, None) } else { (None, nulls) };
-            let fitting = misfits.as_ref().map(|misfits| NullBuffer::new(!misfits));
+            let fitting = out_of_range.as_ref().map(|out_of_range| NullBuffer::new(!out_of_range));
             for usable in [unusable, fitting].into_iter().flatten() {
                 keys.usable = NullBuffer::union(keys.usable.as_ref(), Some(&usable));
             }
@@ -109,22 +109,24 @@ impl Keys {
     }
 }
 
-fn flatten(array: &ArrayRef) -> Result<Values> {
-    if let Some(flat) = Fixed::of(array).map(Values::Fixed).or_else(|| Text::of(array).map(Values::Text)) {
+fn flatten(array: &ArrayRef) -> Result<KeyValues> {
+    if let Some(flat) =
+        Fixed::of(array).map(KeyValues::Fixed).or_else(|| Text::of(array).map(KeyValues::Text))
+    {
         return Ok(flat);
     }
     Ok(match array.data_type() {
-        DataType::Null => Values::Fixed(Fixed { bytes: Buffer::default(), width: 0 }),
+        DataType::Null => KeyValues::Fixed(Fixed { bytes: Buffer::default(), width: 0 }),
         DataType::Boolean => {
             let bytes = array.as_boolean().values().iter().map(u8::from).collect();
-            Values::Fixed(Fixed { bytes, width: 1 })
+            KeyValues::Fixed(Fixed { bytes, width: 1 })
         }
         // Equal nested values, NULLs inside them included, have equal bytes in Arrow's row format.
         nested => {
             let converter = RowConverter::new(vec![SortField::new(nested.clone())])?;
             let rows = converter.convert_columns(std::slice::from_ref(array))?;
             let (offsets, data, _) = LargeBinaryArray::from_iter_values(rows.iter()).into_parts();
-            Values::Text(Text::Large(offsets, data))
+            KeyValues::Text(Text::Large(offsets, data))
         }
     })
 }

@@ -1,4 +1,4 @@
-//! Packs the keys of one stage into words.
+//! Packs the keys of one vector into words.
 
 use std::ops::Range;
 
@@ -6,49 +6,49 @@ use bumpalo::Bump;
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
-use super::columns::{KeyColumn, KeyTypes, Keys, Values};
-use super::encoded::Encoded;
-use super::hash::{CHUNK, Upcoming, absorb};
-use super::layout::{Bits, KeyLayout};
-use super::profile::{KeyProfile, load_limb};
+use super::columns::{KeyColumn, KeyTypes, KeyValues, Keys};
+use super::encoded::EncodedKeys;
+use super::hash::{CHUNK, NextKeys, absorb};
+use super::layout::{BitField, KeyLayout};
+use super::statistics::{KeyStatistics, load_word};
 use crate::array::raw::{Text, expand_bits};
-use crate::simd::{Flags, Level, STAGE, vectorized, with_const};
+use crate::simd::{Flags, Level, VECTOR_SIZE, vectorized, with_const};
 
-/// More of the next stage would push this one out of the cache.
-const MOST_UPCOMING: usize = 8;
+/// More of the next vector would push this one out of the cache.
+const MAX_UPCOMING: usize = 8;
 
-/// One line longer than a stage, so that a row's words do not all fall into one cache set.
+/// One line longer than a vector, so that a row's words do not all fall into one cache set.
 #[derive(Clone)]
 #[repr(align(64))]
-pub(super) struct Words(pub [u64; STAGE + 8]);
+pub(super) struct WordVector(pub [u64; VECTOR_SIZE + 8]);
 
-/// Room for the keys of one stage.
+/// Room for the keys of one vector.
 pub(crate) struct KeyScratch {
-    words: Vec<Words>,
-    limbs: Box<Words>,
+    words: Vec<WordVector>,
+    parts: Box<WordVector>,
     present: Flags,
     usable: Flags,
-    upcoming: Vec<Upcoming>,
-    /// Holds the slices of each long key's bytes, and is reset for each stage.
+    next_keys: Vec<NextKeys>,
+    /// Holds the slices of each long key's bytes, and is reset for each vector.
     long: Bump,
 }
 
 impl Default for KeyScratch {
     fn default() -> Self {
-        let limbs = Box::new(Words([0; _]));
+        let parts = Box::new(WordVector([0; _]));
         Self {
             words: Vec::new(),
-            limbs,
-            present: [0; STAGE],
-            usable: [0; STAGE],
-            upcoming: Vec::new(),
+            parts,
+            present: [0; VECTOR_SIZE],
+            usable: [0; VECTOR_SIZE],
+            next_keys: Vec::new(),
             long: Bump::new(),
         }
     }
 }
 
 impl KeyLayout {
-    /// Packs the keys of at most a stage of `rows`.
+    /// Packs the keys of at most a vector of `rows`.
     #[inline(never)]
     pub fn encode<'a>(
         &'a self,
@@ -56,7 +56,7 @@ impl KeyLayout {
         keys: &'a Keys,
         rows: Range<usize>,
         scratch: &'a mut KeyScratch,
-    ) -> Encoded<'a> {
+    ) -> EncodedKeys<'a> {
         vectorized!(level, simd => self.pack(simd, keys, rows, scratch))
     }
 
@@ -67,22 +67,22 @@ impl KeyLayout {
         keys: &'a Keys,
         rows: Range<usize>,
         scratch: &'a mut KeyScratch,
-    ) -> Encoded<'a> {
-        let KeyScratch { words, limbs, present, usable, upcoming, long } = scratch;
-        upcoming.clear();
-        upcoming.extend(
-            keys.columns.iter().flat_map(|column| column.values.upcoming(rows.clone())).take(MOST_UPCOMING),
+    ) -> EncodedKeys<'a> {
+        let KeyScratch { words, parts, present, usable, next_keys, long } = scratch;
+        next_keys.clear();
+        next_keys.extend(
+            keys.columns.iter().flat_map(|column| column.values.next_keys(rows.clone())).take(MAX_UPCOMING),
         );
         let (usable, present) = (&mut usable[..rows.len()], &mut present[..rows.len()]);
         if words.len() < self.words {
-            words.resize(self.words, Words([0; _]));
+            words.resize(self.words, WordVector([0; _]));
         }
         match &keys.usable {
             Some(bits) => expand_bits(bits.inner(), rows.start, usable),
             None => usable.fill(1),
         }
         if let Some(folded) = self.in_place(keys, rows.clone()) {
-            return Encoded { layout: self, words: &[], long: &[], folded, upcoming, usable };
+            return EncodedKeys { layout: self, words: &[], long: &[], folded, next_keys, usable };
         }
         for (index, column) in keys.columns.iter().enumerate() {
             let present = column.equal_nulls.as_ref().map(|nulls| {
@@ -92,14 +92,14 @@ impl KeyLayout {
             let mut places = self.bits.iter().filter(|bits| bits.column == index);
             let mut has_null_bit = false;
             for bits in &mut places {
-                has_null_bit |= bits.limb.is_none();
+                has_null_bit |= bits.part.is_none();
                 let word = &mut words[bits.word].0[..rows.len()];
                 if bits.shift == 0 {
                     load_bits(bits, column, rows.clone(), present, word, usable);
                 } else {
-                    let limbs = &mut limbs.0[..rows.len()];
-                    load_bits(bits, column, rows.clone(), present, limbs, usable);
-                    word.iter_mut().zip(&*limbs).for_each(|(word, limb)| *word |= limb << bits.shift);
+                    let parts = &mut parts.0[..rows.len()];
+                    load_bits(bits, column, rows.clone(), present, parts, usable);
+                    word.iter_mut().zip(&*parts).for_each(|(word, part)| *word |= part << bits.shift);
                 }
             }
             if let (Some(present), false) = (present, has_null_bit) {
@@ -117,17 +117,17 @@ impl KeyLayout {
         let long = &*long;
         let texts = self.long.iter().map(|&column| load_long(&keys.columns[column], rows.clone(), long));
         let (words, long) = (&words[..self.words], &*long.alloc_slice_fill_iter(texts));
-        let folded = self.fold(simd, words, long, &mut limbs.0[..rows.len().next_multiple_of(CHUNK)]);
-        Encoded { layout: self, words: &words[..self.stored_words()], long, folded, upcoming, usable }
+        let folded = self.fold(simd, words, long, &mut parts.0[..rows.len().next_multiple_of(CHUNK)]);
+        EncodedKeys { layout: self, words: &words[..self.stored_words()], long, folded, next_keys, usable }
     }
 
     /// Whole chunks of a column that holds the words just as they are.
     #[inline(always)]
     fn in_place<'a>(&self, keys: &'a Keys, rows: Range<usize>) -> Option<&'a [u64]> {
-        let ([Bits { range: u64::MAX, .. }], [column]) = (&self.bits[..], &keys.columns[..]) else {
+        let ([BitField { range: u64::MAX, .. }], [column]) = (&self.bits[..], &keys.columns[..]) else {
             return None;
         };
-        let KeyColumn { values: Values::Fixed(fixed), equal_nulls: None } = column else { return None };
+        let KeyColumn { values: KeyValues::Fixed(fixed), equal_nulls: None } = column else { return None };
         let is_whole = fixed.width == 8 && rows.len().is_multiple_of(CHUNK);
         bytemuck::try_cast_slice(&fixed.bytes).ok().filter(|_| is_whole).map(|words| &words[rows])
     }
@@ -137,7 +137,7 @@ impl KeyLayout {
     fn fold<'a, S: Simd>(
         &self,
         simd: S,
-        words: &'a [Words],
+        words: &'a [WordVector],
         long: &[&[&[u8]]],
         out: &'a mut [u64],
     ) -> &'a [u64] {
@@ -164,23 +164,23 @@ impl KeyLayout {
 
 fn text_of(column: &KeyColumn) -> &Text {
     match &column.values {
-        Values::Text(text) => text,
-        Values::Fixed(_) => unreachable!("both sides' keys have the table's types"),
+        KeyValues::Text(text) => text,
+        KeyValues::Fixed(_) => unreachable!("both sides' keys have the table's types"),
     }
 }
 
 /// Loads numbers less the smallest of the build side. One outside its range can match nothing.
 #[inline(always)]
 fn load_bits(
-    bits: &Bits,
+    bits: &BitField,
     column: &KeyColumn,
     rows: Range<usize>,
     present: Option<&[u8]>,
     out: &mut [u64],
     usable: &mut [u8],
 ) {
-    match (bits.limb, &column.values, present) {
-        (Some(limb), Values::Fixed(fixed), _) => load_limb(fixed, limb, rows, out),
+    match (bits.part, &column.values, present) {
+        (Some(part), KeyValues::Fixed(fixed), _) => load_word(fixed, part, rows, out),
         (_, _, Some(present)) => {
             return out.iter_mut().zip(present).for_each(|(out, present)| *out = (present ^ 1).into());
         }
@@ -205,10 +205,10 @@ fn clear_absent(words: &mut [u64], present: &[u8]) {
 
 /// Scalar work that would gain nothing from a copy for each instruction set.
 #[inline(never)]
-fn load_short(text: &Text, rows: Range<usize>, out: &mut [Words]) {
+fn load_short(text: &Text, rows: Range<usize>, out: &mut [WordVector]) {
     with_const!(WORDS = out.len(); 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => text.pack_each::<WORDS>(rows, #[inline(always)] |at, words| {
         for (out, word) in out.iter_mut().zip(words) {
-            out.0[at % STAGE] = word;
+            out.0[at % VECTOR_SIZE] = word;
         }
     }));
 }
@@ -223,17 +223,17 @@ fn load_long<'a>(column: &'a KeyColumn, rows: Range<usize>, arena: &'a Bump) -> 
     texts
 }
 
-/// It is given the first row of a stage, its hashes, and which of its keys can match.
+/// It is given the first row of a vector, its hashes, and which of its keys can match.
 type VisitHashes<'a> = dyn FnMut(usize, &[u64], &[u8]) + 'a;
 
-/// Calls `visit` for each stage of `keys`.
+/// Calls `visit` for each vector of `keys`.
 /// These hashes depend on the types and the seed alone, and not on what the build side holds.
 pub(crate) fn hash_rows(level: Level, types: &KeyTypes, keys: &Keys, seed: u64, visit: &mut VisitHashes) {
-    let layout = KeyLayout::new(&KeyProfile::universal(types), false, seed, false);
-    let (mut scratch, mut hashes) = (KeyScratch::default(), [0; STAGE]);
-    vectorized!(level, simd => for first in (0..keys.rows).step_by(STAGE) {
-        let encoded = layout.encode(level, keys, first..keys.rows.min(first + STAGE), &mut scratch);
-        encoded.unhashed().hash_all(simd, &mut hashes);
+    let layout = KeyLayout::new(&KeyStatistics::universal(types), false, seed, false);
+    let (mut scratch, mut hashes) = (KeyScratch::default(), [0; VECTOR_SIZE]);
+    vectorized!(level, simd => for first in (0..keys.rows).step_by(VECTOR_SIZE) {
+        let encoded = layout.encode(level, keys, first..keys.rows.min(first + VECTOR_SIZE), &mut scratch);
+        encoded.hash_input().hash_all(simd, &mut hashes);
         visit(first, &hashes[..encoded.usable.len()], encoded.usable);
     });
 }

@@ -1,43 +1,43 @@
-//! The packed keys of one stage: how they are hashed, stored in rows, and compared with those in rows.
+//! The packed keys of one vector: how they are hashed, stored in rows, and compared with those in rows.
 
-use super::encode::Words;
-use super::hash::{Unhashed, Upcoming};
+use super::encode::WordVector;
+use super::hash::{HashInput, NextKeys};
 use super::layout::KeyLayout;
-use crate::array::raw::{FarText, Picked, PickedMut, read};
-use crate::simd::{Flags, STAGE, with_const};
+use crate::array::raw::{RowSelection, RowSelectionMut, TextRef, read};
+use crate::simd::{Flags, VECTOR_SIZE, with_const};
 
-/// The keys of one stage.
-pub(crate) struct Encoded<'a> {
+/// The keys of one vector.
+pub(crate) struct EncodedKeys<'a> {
     pub(super) layout: &'a KeyLayout,
     /// Only those that rows store.
-    pub(super) words: &'a [Words],
+    pub(super) words: &'a [WordVector],
     pub(super) long: &'a [&'a [&'a [u8]]],
     /// All of each key in one word, in whole chunks: the key itself if it is no longer.
     pub(super) folded: &'a [u64],
-    pub(super) upcoming: &'a [Upcoming],
+    pub(super) next_keys: &'a [NextKeys],
     /// Clear where a key can match nothing. Its words are then arbitrary.
     pub usable: &'a [u8],
 }
 
-impl Encoded<'_> {
+impl EncodedKeys<'_> {
     /// The keys themselves, where a key is one word.
     pub fn words(&self) -> &[u64] {
         &self.folded[..self.usable.len()]
     }
 
     #[inline(always)]
-    pub fn unhashed(&self) -> Unhashed<'_> {
-        Unhashed { words: self.folded.as_chunks().0, seed: self.layout.seed, upcoming: self.upcoming }
+    pub fn hash_input(&self) -> HashInput<'_> {
+        HashInput { words: self.folded.as_chunks().0, seed: self.layout.seed, next_keys: self.next_keys }
     }
 
     /// Writes to the start of each key's row what its hash does not stand for.
     #[inline(always)]
-    pub fn store(&self, rows: &mut PickedMut) {
+    pub fn store(&self, rows: &mut RowSelectionMut) {
         for (index, words) in self.words.iter().enumerate() {
             rows.fill(8 * index, words.0.iter().copied());
         }
         for (offset, texts) in self.layout.long_offsets().zip(self.long) {
-            rows.fill(offset, texts.iter().map(|text| FarText::to(text)));
+            rows.fill(offset, texts.iter().map(|text| TextRef::to(text)));
         }
     }
 
@@ -48,8 +48,8 @@ impl Encoded<'_> {
 
     /// Clears `equal[at]` unless [`words_equal`](Self::words_equal), for each of `listed` and its row.
     #[inline(never)]
-    pub fn compare_words(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
-        // Equal hashes all but never mislead, so one test covers the stage. A constant count unrolls it.
+    pub fn compare_words(&self, listed: &[u32], rows: RowSelection, ahead: usize, equal: &mut Flags) {
+        // Equal hashes all but never mislead, so one test covers the vector. A constant count unrolls it.
         let differences = match self.words.len() {
             0 | 9.. => differences(self.words, listed, rows, ahead),
             few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
@@ -74,15 +74,21 @@ impl Encoded<'_> {
     /// # Safety
     /// As for [`long_texts_equal`](Self::long_texts_equal).
     #[inline(never)]
-    pub unsafe fn compare_long_texts(&self, listed: &[u32], rows: Picked, ahead: usize, equal: &mut Flags) {
+    pub unsafe fn compare_long_texts(
+        &self,
+        listed: &[u32],
+        rows: RowSelection,
+        ahead: usize,
+        equal: &mut Flags,
+    ) {
         for (offset, texts) in self.layout.long_offsets().zip(self.long) {
             let mut later = rows.iter();
             // A text takes about two lines.
-            later.by_ref().take(ahead / 2).for_each(|row| read::<FarText>(row, offset).prefetch());
-            for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % STAGE)) {
-                later.next().into_iter().for_each(|row| read::<FarText>(row, offset).prefetch());
+            later.by_ref().take(ahead / 2).for_each(|row| read::<TextRef>(row, offset).prefetch());
+            for (row, at) in rows.iter().zip(listed.iter().map(|&at| at as usize % VECTOR_SIZE)) {
+                later.next().into_iter().for_each(|row| read::<TextRef>(row, offset).prefetch());
                 // SAFETY: the caller vouches for the rows.
-                let stored = unsafe { read::<FarText>(row, offset).bytes() };
+                let stored = unsafe { read::<TextRef>(row, offset).bytes() };
                 equal[at] &= u8::from(super::long::equal(stored, texts[at]));
             }
         }
@@ -95,13 +101,13 @@ impl Encoded<'_> {
     #[inline(always)]
     pub unsafe fn long_texts_equal(&self, at: usize, row: &[u8]) -> bool {
         // SAFETY: the caller vouches for the row.
-        let stored = |offset| unsafe { read::<FarText>(row, offset).bytes() };
+        let stored = |offset| unsafe { read::<TextRef>(row, offset).bytes() };
         self.layout.long_offsets().zip(self.long).all(|(offset, texts)| stored(offset) == texts[at])
     }
 }
 
 #[inline(always)]
-fn differences(words: &[Words], listed: &[u32], rows: Picked, ahead: usize) -> u64 {
+fn differences(words: &[WordVector], listed: &[u32], rows: RowSelection, ahead: usize) -> u64 {
     let add = |all, (&at, row): (&u32, &[u8])| all | difference(words, at as usize, row);
     match ahead {
         0 => listed.iter().zip(rows.iter()).fold(0, add),
@@ -110,10 +116,10 @@ fn differences(words: &[Words], listed: &[u32], rows: Picked, ahead: usize) -> u
 }
 
 #[inline(always)]
-fn difference(words: &[Words], at: usize, row: &[u8]) -> u64 {
+fn difference(words: &[WordVector], at: usize, row: &[u8]) -> u64 {
     let stored = row[..8 * words.len()].as_chunks().0;
     words
         .iter()
         .zip(stored)
-        .fold(0, |all, (words, stored)| all | words.0[at % STAGE] ^ u64::from_ne_bytes(*stored))
+        .fold(0, |all, (words, stored)| all | words.0[at % VECTOR_SIZE] ^ u64::from_ne_bytes(*stored))
 }

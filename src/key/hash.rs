@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
-use crate::simd::{STAGE, prefetch};
+use crate::simd::{VECTOR_SIZE, prefetch};
 
 /// Keys are hashed this many at a time: two vectors.
 pub(crate) const CHUNK: usize = 16;
@@ -18,31 +18,31 @@ pub(super) fn absorb<S: Simd>(state: u64x8<S>, word: u64x8<S>) -> u64x8<S> {
 
 /// Keys that lack only the last step of their hash, which a lookup does while it waits for memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Unhashed<'a> {
+pub(crate) struct HashInput<'a> {
     /// The last chunk is filled up with arbitrary words.
     pub(super) words: &'a [[u64; CHUNK]],
     pub(super) seed: u64,
-    pub(super) upcoming: &'a [Upcoming],
+    pub(super) next_keys: &'a [NextKeys],
 }
 
-/// Bytes of a key column that the next stage will read. Asking for all at once would stall the core, and
+/// Bytes of a key column that the next vector will read. Asking for all at once would stall the core, and
 /// the hardware would start late, so some are asked for with each chunk.
 #[derive(Clone, Copy)]
-pub(super) struct Upcoming {
+pub(super) struct NextKeys {
     pub address: usize,
     /// At most two lines.
     pub bytes_per_chunk: usize,
 }
 
 /// Of wider values only the first are asked for. More would slow the lookup down, and the hardware catches up.
-const MOST_WIDTH: usize = 16;
+const MAX_WIDTH: usize = 16;
 
-impl Upcoming {
-    /// Those that follow the `bytes` of a stage, in which each row has `width`.
+impl NextKeys {
+    /// Those that follow the `bytes` of a vector, in which each row has `width`.
     pub fn after(bytes: &[u8], width: usize) -> impl Iterator<Item = Self> {
-        let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(MOST_WIDTH));
+        let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(MAX_WIDTH));
         let part = move |first: usize| Self {
-            address: address + first * STAGE,
+            address: address + first * VECTOR_SIZE,
             bytes_per_chunk: CHUNK * (width - first).min(8),
         };
         (0..width).step_by(8).map(part)
@@ -56,16 +56,16 @@ impl Upcoming {
     }
 }
 
-impl Unhashed<'_> {
+impl HashInput<'_> {
     #[inline(always)]
     pub fn chunks(&self) -> usize {
         self.words.len()
     }
 
-    /// Starts to load the next stage's share for one chunk.
+    /// Starts to load the next vector's share for one chunk.
     #[inline(always)]
     pub fn start_loading(&self, chunk: usize) {
-        self.upcoming.iter().for_each(|upcoming| upcoming.start_loading(chunk));
+        self.next_keys.iter().for_each(|next_keys| next_keys.start_loading(chunk));
     }
 
     /// Writes the hashes of a chunk, and returns them too.
@@ -81,7 +81,7 @@ impl Unhashed<'_> {
     }
 
     #[inline(always)]
-    pub fn hash_all<S: Simd>(&self, simd: S, out: &mut [u64; STAGE]) {
+    pub fn hash_all<S: Simd>(&self, simd: S, out: &mut [u64; VECTOR_SIZE]) {
         for (chunk, out) in (0..self.chunks()).zip(out.as_chunks_mut().0) {
             self.hash(simd, chunk, out);
         }

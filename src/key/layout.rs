@@ -1,13 +1,13 @@
 //! Where each key column goes in the packed words.
 
-use super::profile::{Bounds, KeyProfile};
-use crate::array::raw::{FarText, MOST_SHORT_WORDS};
+use super::statistics::{Bounds, KeyStatistics};
+use crate::array::raw::{MAX_SHORT_WORDS, TextRef};
 
 /// Some bits of a word, which hold a number less the build side's smallest.
-pub(super) struct Bits {
+pub(super) struct BitField {
     pub column: usize,
-    /// Which limb of the value, or `None` for whether the value is NULL.
-    pub limb: Option<usize>,
+    /// Which part of the value, or `None` for whether the value is NULL.
+    pub part: Option<usize>,
     pub min: i64,
     pub range: u64,
     pub word: usize,
@@ -15,17 +15,17 @@ pub(super) struct Bits {
 }
 
 /// Whole words that hold a short text.
-pub(super) struct Short {
+pub(super) struct InlineText {
     pub column: usize,
     pub first_word: usize,
     pub words: usize,
 }
 
-/// How keys are packed and hashed. In a row, a key is its stored words and then a [`FarText`] for each long text.
+/// How keys are packed and hashed. In a row, a key is its stored words and then a [`TextRef`] for each long text.
 pub(crate) struct KeyLayout {
     /// Within a word, the bits that are not shifted come first.
-    pub(super) bits: Vec<Bits>,
-    pub(super) short: Vec<Short>,
+    pub(super) bits: Vec<BitField>,
+    pub(super) short: Vec<InlineText>,
     /// The text columns that stay where they are, and are hashed with xxh3.
     pub(super) long: Vec<usize>,
     pub(super) words: usize,
@@ -35,18 +35,18 @@ pub(crate) struct KeyLayout {
 }
 
 impl KeyLayout {
-    /// `roomy` lets text take more space in a row than the [`FarText`] that would stand for it.
-    pub fn new(profile: &KeyProfile, roomy: bool, seed: u64, constant_hash: bool) -> Self {
-        let most_short_words = if roomy { MOST_SHORT_WORDS } else { size_of::<FarText>() / 8 };
+    /// `has_room` lets text take more spill in a row than the [`TextRef`] that would stand for it.
+    pub fn new(statistics: &KeyStatistics, has_room: bool, seed: u64, constant_hash: bool) -> Self {
+        let max_short_words = if has_room { MAX_SHORT_WORDS } else { size_of::<TextRef>() / 8 };
         let (mut bits, mut short, mut long) = (Vec::new(), Vec::new(), Vec::new());
         let mut bits_used: Vec<u32> = Vec::new();
-        for (column, profile) in profile.0.iter().enumerate() {
-            let is_null = Bounds { min: 0, max: profile.has_equal_nulls.into() };
-            let limbs = profile.limbs.iter().enumerate().map(|(limb, bounds)| (Some(limb), *bounds));
-            for (limb, bounds) in limbs.chain([(None, is_null)]) {
+        for (column, statistics) in statistics.0.iter().enumerate() {
+            let is_null = Bounds { min: 0, max: statistics.has_equal_nulls.into() };
+            let parts = statistics.parts.iter().enumerate().map(|(part, bounds)| (Some(part), *bounds));
+            for (part, bounds) in parts.chain([(None, is_null)]) {
                 // Even a constant takes a bit, so that it has a place that no shift overruns.
                 let needed = u64::BITS - (bounds.range() | 1).leading_zeros();
-                if limb.is_none() && !profile.has_equal_nulls {
+                if part.is_none() && !statistics.has_equal_nulls {
                     continue;
                 }
                 let word =
@@ -54,9 +54,9 @@ impl KeyLayout {
                         bits_used.push(0);
                         bits_used.len() - 1
                     });
-                bits.push(Bits {
+                bits.push(BitField {
                     column,
-                    limb,
+                    part,
                     min: bounds.min,
                     range: bounds.range(),
                     word,
@@ -64,9 +64,9 @@ impl KeyLayout {
                 });
                 bits_used[word] += needed;
             }
-            match profile.text.map(|text| text.short_words(most_short_words)) {
+            match statistics.text.map(|text| text.short_words(max_short_words)) {
                 Some(Some(words)) => {
-                    short.push(Short { column, first_word: bits_used.len(), words });
+                    short.push(InlineText { column, first_word: bits_used.len(), words });
                     bits_used.extend(std::iter::repeat_n(u64::BITS, words));
                 }
                 Some(None) => long.push(column),
@@ -111,7 +111,7 @@ impl KeyLayout {
 
     /// The bytes that a key takes at the start of a row.
     pub fn row_bytes(&self) -> usize {
-        8 * self.stored_words() + size_of::<FarText>() * self.long.len()
+        8 * self.stored_words() + size_of::<TextRef>() * self.long.len()
     }
 
     pub fn name(&self) -> &'static str {
@@ -124,16 +124,16 @@ impl KeyLayout {
 
     /// The offset in a row of each long text.
     pub(super) fn long_offsets(&self) -> impl Iterator<Item = usize> + use<> {
-        (8 * self.stored_words()..).step_by(size_of::<FarText>()).take(self.long.len())
+        (8 * self.stored_words()..).step_by(size_of::<TextRef>()).take(self.long.len())
     }
 
     /// Orders the keys of two rows with one hash in some way that puts equal ones together.
     ///
     /// # Safety
-    /// Both rows must hold keys that [`Encoded::store`](super::Encoded::store) wrote, whose batches still live.
+    /// Both rows must hold keys that [`EncodedKeys::store`](super::EncodedKeys::store) wrote, whose batches still live.
     pub unsafe fn compare_rows(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
         // SAFETY: the caller vouches for the rows.
-        let text = |row, offset| unsafe { crate::array::raw::read::<FarText>(row, offset).bytes() };
+        let text = |row, offset| unsafe { crate::array::raw::read::<TextRef>(row, offset).bytes() };
         let words = a[..8 * self.stored_words()].cmp(&b[..8 * self.stored_words()]);
         self.long_offsets()
             .fold(words, |order, offset| order.then_with(|| text(a, offset).cmp(text(b, offset))))

@@ -8,11 +8,11 @@ mod encoded;
 mod hash;
 mod layout;
 mod long;
-mod profile;
+mod statistics;
 
 pub(crate) use columns::{KeyTypes, Keys};
 pub(crate) use encode::{KeyScratch, hash_rows};
-pub(crate) use encoded::Encoded;
-pub(crate) use hash::{CHUNK, Unhashed};
+pub(crate) use encoded::EncodedKeys;
+pub(crate) use hash::{CHUNK, HashInput};
 pub(crate) use layout::KeyLayout;
-pub(crate) use profile::KeyProfile;
+pub(crate) use statistics::KeyStatistics;

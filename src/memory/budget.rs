@@ -51,7 +51,7 @@ impl Gauge {
 static SHARED: Gauge = Gauge::new();
 
 #[derive(Debug)]
-enum Lender {
+enum ParentPool {
     Nobody,
     Process,
     Host(Arc<dyn MemoryPool>),
@@ -61,24 +61,24 @@ enum Lender {
 #[derive(Debug)]
 pub(crate) struct Budget {
     limit: usize,
-    lender: Lender,
+    parent: ParentPool,
     promised: Gauge,
     used: Gauge,
 }
 
 impl Budget {
     pub fn new(limit: Option<usize>, host: Option<Arc<dyn MemoryPool>>) -> Arc<Self> {
-        let own = if limit.is_some() { Lender::Nobody } else { Lender::Process };
-        let lender = host.map_or(own, Lender::Host);
+        let own = if limit.is_some() { ParentPool::Nobody } else { ParentPool::Process };
+        let parent = host.map_or(own, ParentPool::Host);
         let limit = limit.unwrap_or_else(machine::shared_budget);
-        Arc::new(Self { limit, lender, promised: Gauge::new(), used: Gauge::new() })
+        Arc::new(Self { limit, parent, promised: Gauge::new(), used: Gauge::new() })
     }
 
     pub fn limit(&self) -> usize {
         self.limit
     }
 
-    /// What is not promised yet. A lender may still refuse it.
+    /// What is not promised yet. A parent may still refuse it.
     pub fn room(&self) -> usize {
         self.limit - self.promised.level()
     }
@@ -88,7 +88,7 @@ impl Budget {
     }
 
     pub fn has_host(&self) -> bool {
-        matches!(self.lender, Lender::Host(_))
+        matches!(self.parent, ParentPool::Host(_))
     }
 
     /// Rounding blocks up to huge pages would waste too much of a small limit.
@@ -135,10 +135,10 @@ impl Reservation {
         if bytes == 0 || !budget.promised.try_add(bytes, budget.limit) {
             return bytes == 0;
         }
-        let granted = match &budget.lender {
-            Lender::Nobody => true,
-            Lender::Process => SHARED.try_add(bytes, budget.limit),
-            Lender::Host(pool) => pool.try_reserve(bytes),
+        let granted = match &budget.parent {
+            ParentPool::Nobody => true,
+            ParentPool::Process => SHARED.try_add(bytes, budget.limit),
+            ParentPool::Host(pool) => pool.try_reserve(bytes),
         };
         if granted {
             self.bytes += bytes;
@@ -164,10 +164,10 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         if self.bytes > 0 {
             self.budget.promised.remove(self.bytes);
-            match &self.budget.lender {
-                Lender::Nobody => {}
-                Lender::Process => SHARED.remove(self.bytes),
-                Lender::Host(pool) => pool.release(self.bytes),
+            match &self.budget.parent {
+                ParentPool::Nobody => {}
+                ParentPool::Process => SHARED.remove(self.bytes),
+                ParentPool::Host(pool) => pool.release(self.bytes),
             }
         }
     }

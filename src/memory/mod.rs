@@ -2,15 +2,15 @@
 
 mod block;
 mod budget;
+mod buffer_pool;
 mod machine;
-mod recycler;
 mod slab;
 
 pub(crate) use block::{Atomics, Block};
 pub use budget::MemoryPool;
 pub(crate) use budget::{Budget, Charge, Gauge, Reservation};
+pub(crate) use buffer_pool::{BufferPool, PooledBuffer};
 pub(crate) use machine::{cpus, shared_budget};
-pub(crate) use recycler::{Growing, Recycler};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

@@ -8,69 +8,69 @@ use arrow_schema::SchemaRef;
 use parking_lot::{Mutex, RwLock};
 
 use super::control::Reclaim;
-use super::table::{Contents, Facts, Purpose};
+use super::table::{Contents, Purpose, SideStatistics};
 use super::{Context, Control, Step, Table};
 use crate::array::batches::{Coalescer, Morsel, compact};
 use crate::error::contain;
-use crate::hashtable::{HashTable, Progress, Request, TableBuilder};
-use crate::plan::{Plan, Resources, Stored, unknowns};
+use crate::hashtable::{HashTable, Progress, TableBuilder, TableConfig};
+use crate::plan::{JoinPlan, Projection, Resources, null_keys};
 use crate::side::Both;
-use crate::spill::{Admitted, Intake, Spilled, most_partitions};
+use crate::spill::{BufferedRows, BuildBuffer, SpilledBuild, max_partitions};
 use crate::{Error, Options, Phase, Result, Side};
 
 /// A table in the making. Clones are handles to the same one.
 #[derive(Clone)]
-pub struct Build(Arc<Shared>);
+pub struct Build(Arc<BuildShared>);
 
-struct Shared {
+struct BuildShared {
     context: Arc<Context>,
     purpose: Purpose,
-    stored: Arc<Stored>,
-    request: Request,
+    projection: Arc<Projection>,
+    config: TableConfig,
     /// Whether every row carries its number, and not just those that spill.
     is_numbered: bool,
     arrivals: Mutex<Arrivals>,
-    state: RwLock<State>,
+    state: RwLock<BuildState>,
 }
 
 #[derive(Default)]
 struct Arrivals {
-    facts: Facts,
+    facts: SideStatistics,
     coalescer: Coalescer,
 }
 
-enum State {
-    Taking(Box<Intake>),
+enum BuildState {
+    Taking(Box<BuildBuffer>),
     Making(Arc<Making>),
     Made(Table),
     Failed,
 }
 
-impl State {
-    fn open_intake(&self) -> Option<&Intake> {
-        if let Self::Taking(intake) = self {
-            Some(&**intake).filter(|intake| !intake.is_closed())
+impl BuildState {
+    fn open_intake(&self) -> Option<&BuildBuffer> {
+        if let Self::Taking(buffer) = self {
+            Some(&**buffer).filter(|buffer| !buffer.is_closed())
         } else {
             None
         }
     }
 
     fn is_ready_for_making(&self) -> bool {
-        matches!(self, Self::Taking(intake) if intake.is_complete())
+        matches!(self, Self::Taking(buffer) if buffer.is_complete())
     }
 }
 
 struct Making {
     builder: TableBuilder,
     first_rows: Vec<u64>,
-    spilled: Option<Arc<Spilled>>,
+    spilled: Option<Arc<SpilledBuild>>,
 }
 
 impl Build {
     /// For one join, whose build side is `options.build` or else the right. It stores only what that join needs.
     pub fn new(left: &SchemaRef, right: &SchemaRef, options: &Options) -> Result<Self> {
         contain(|| {
-            let plan = Plan::bind(Both { left, right }, options, None)?;
+            let plan = JoinPlan::bind(Both { left, right }, options, None)?;
             Self::planned(
                 Context::new(Resources::new(options)?, None)?,
                 Arc::new(plan),
@@ -79,32 +79,33 @@ impl Build {
         })
     }
 
-    pub(crate) fn planned(context: Arc<Context>, plan: Arc<Plan>, side: Side) -> Result<Self> {
-        let request = context.request_for(plan.recipe(side, true), side)?;
-        let (stored, is_numbered) = (plan.stored[side].clone(), plan.numbers(plan.recipe(side, false), side));
-        let numbering = plan.numbers(plan.recipe(side, true), side).then(|| stored.clone());
-        let schemas = Side::BOTH.map(|side| Some(&*plan.stored[side].schema));
-        let partitions = most_partitions(schemas, plan.sorted.is_some());
-        let intake = Intake::new(context.space.clone(), request.clone(), numbering, partitions);
-        Ok(Self::start(context, Purpose::Join(plan), stored, request, is_numbered, intake))
+    pub(crate) fn planned(context: Arc<Context>, plan: Arc<JoinPlan>, side: Side) -> Result<Self> {
+        let config = context.table_config_for(plan.spec(side, true), side)?;
+        let (projection, is_numbered) =
+            (plan.projection[side].clone(), plan.numbers(plan.spec(side, false), side));
+        let numbering = plan.numbers(plan.spec(side, true), side).then(|| projection.clone());
+        let schemas = Side::BOTH.map(|side| Some(&*plan.projection[side].schema));
+        let partitions = max_partitions(schemas, plan.sorted.is_some());
+        let buffer = BuildBuffer::new(context.spill.clone(), config.clone(), numbering, partitions);
+        Ok(Self::start(context, Purpose::Join(plan), projection, config, is_numbered, buffer))
     }
 
     /// For a right side that any number of joins will probe.
     /// Of `options` it takes the keys (`on` or `right_on`), `nulls_equal` and the resources.
     pub fn reusable(right: &SchemaRef, options: &Options) -> Result<Self> {
         contain(|| {
-            let (stored, keys, types) = Stored::reusable(right, options)?;
+            let (projection, keys, types) = Projection::reusable(right, options)?;
             let context = Context::new(Resources::new(options)?, None)?;
-            let request = context.request(Side::Right, stored.numbered.clone(), keys, types);
-            let partitions = most_partitions([None, Some(&stored.schema)], false);
-            let intake = Intake::new(context.space.clone(), request.clone(), None, partitions);
+            let config = context.config(Side::Right, projection.numbered.clone(), keys, types);
+            let partitions = max_partitions([None, Some(&projection.schema)], false);
+            let buffer = BuildBuffer::new(context.spill.clone(), config.clone(), None, partitions);
             Ok(Self::start(
                 context,
                 Purpose::Reuse(Box::new(options.clone())),
-                Arc::new(stored),
-                request,
+                Arc::new(projection),
+                config,
                 true,
-                intake,
+                buffer,
             ))
         })
     }
@@ -112,29 +113,29 @@ impl Build {
     fn start(
         context: Arc<Context>,
         purpose: Purpose,
-        stored: Arc<Stored>,
-        request: Request,
+        projection: Arc<Projection>,
+        config: TableConfig,
         is_numbered: bool,
-        intake: Intake,
+        buffer: BuildBuffer,
     ) -> Self {
-        let state = RwLock::new(State::Taking(Box::new(intake)));
-        let shared = Arc::new(Shared {
+        let state = RwLock::new(BuildState::Taking(Box::new(buffer)));
+        let shared = Arc::new(BuildShared {
             context,
             purpose,
-            stored,
-            request,
+            projection,
+            config,
             is_numbered,
             arrivals: Mutex::default(),
             state,
         });
-        shared.context.control.set_holder(Arc::<Shared>::downgrade(&shared));
-        shared.context.control.record(|stats| stats.build_side = shared.stored.side);
+        shared.context.control.set_holder(Arc::<BuildShared>::downgrade(&shared));
+        shared.context.control.record(|stats| stats.build_side = shared.projection.side);
         Self(shared)
     }
 
     /// The side whose batches it takes.
     pub fn side(&self) -> Side {
-        self.0.stored.side
+        self.0.projection.side
     }
 
     /// The join's output schema; `None` for a reusable table.
@@ -164,26 +165,26 @@ impl Build {
         self.0.push(batch, Some(first_row))
     }
 
-    pub(crate) fn stored(&self) -> &Arc<Stored> {
-        &self.0.stored
+    pub(crate) fn projection(&self) -> &Arc<Projection> {
+        &self.0.projection
     }
 
-    /// Adds rows that have just the stored columns. With `copy` they let go of the batch that they came from.
+    /// Adds rows that have just the projection columns. With `copy` they let go of the batch that they came from.
     pub(crate) fn push_morsel(&self, morsel: Morsel, copy: bool) -> Result<()> {
         self.0.push_projected(morsel.batch, Some(morsel.first_row), copy)
     }
 
     pub(crate) fn is_spilling(&self) -> bool {
-        matches!(&*self.0.state.read(), State::Taking(intake) if intake.is_splitting())
+        matches!(&*self.0.state.read(), BuildState::Taking(buffer) if buffer.is_splitting())
     }
 
     /// Whether `work` has tasks although the table is not sealed.
     pub(crate) fn is_behind(&self) -> bool {
-        matches!(&*self.0.state.read(), State::Taking(intake) if intake.is_behind())
+        matches!(&*self.0.state.read(), BuildState::Taking(buffer) if buffer.is_behind())
     }
 
     pub(crate) fn is_made(&self) -> bool {
-        matches!(*self.0.state.read(), State::Made(_))
+        matches!(*self.0.state.read(), BuildState::Made(_))
     }
 
     /// Says that no more rows will come. It waits for pushes that have begun.
@@ -191,8 +192,8 @@ impl Build {
         let (shared, control) = (&self.0, &self.0.context.control);
         let state = shared.state.write();
         control.check()?;
-        let intake = state.open_intake().ok_or_else(|| Error::state("the table is sealed already"))?;
-        control.run(|| shared.close(intake))?;
+        let buffer = state.open_intake().ok_or_else(|| Error::state("the table is sealed already"))?;
+        control.run(|| shared.close(buffer))?;
         drop(state);
         control.run(|| shared.begin_making())?;
         control.wake_all();
@@ -205,10 +206,10 @@ impl Build {
         let (shared, control) = (&self.0, &self.0.context.control);
         control.step(waker, || {
             let making = match &*shared.state.read() {
-                State::Making(making) => Some(making.clone()),
-                State::Made(_) => return Ok(Step::Finished),
-                State::Taking(intake) if intake.sweep_next()? || intake.is_complete() => None,
-                State::Taking(_) | State::Failed => return Ok(Step::Blocked),
+                BuildState::Making(making) => Some(making.clone()),
+                BuildState::Made(_) => return Ok(Step::Finished),
+                BuildState::Taking(buffer) if buffer.sweep_next()? || buffer.is_complete() => None,
+                BuildState::Taking(_) | BuildState::Failed => return Ok(Step::Blocked),
             };
             match making {
                 None => shared.begin_making()?,
@@ -216,7 +217,7 @@ impl Build {
                     Progress::Blocked => return Ok(Step::Blocked),
                     Progress::Working => {}
                     Progress::Built(table) => {
-                        *shared.state.write() = State::Made(shared.complete(table, &making))
+                        *shared.state.write() = BuildState::Made(shared.complete(table, &making))
                     }
                 },
             }
@@ -229,7 +230,7 @@ impl Build {
     pub fn table(&self) -> Result<Table> {
         self.0.context.control.check()?;
         match &*self.0.state.read() {
-            State::Made(table) => Ok(table.clone()),
+            BuildState::Made(table) => Ok(table.clone()),
             _ => {
                 Err(Error::state("the table is not made yet: seal the build, and work until it is finished"))
             }
@@ -237,64 +238,65 @@ impl Build {
     }
 }
 
-impl Shared {
+impl BuildShared {
     fn push(&self, input: RecordBatch, first_row: Option<u64>) -> Result<()> {
-        let batch = self.context.control.run(|| self.stored.project(&input))?;
-        let copy = Stored::pins_more(&input, &batch) || self.context.must_compact(&batch);
+        let batch = self.context.control.run(|| self.projection.project(&input))?;
+        let copy = Projection::pins_more(&input, &batch) || self.context.must_compact(&batch);
         self.push_projected(batch, first_row, copy)
     }
 
     fn push_projected(&self, batch: RecordBatch, first_row: Option<u64>, copy: bool) -> Result<()> {
         let (context, state) = (&self.context, self.state.read());
         context.control.check()?;
-        let intake =
+        let buffer =
             state.open_intake().ok_or_else(|| Error::state("the table is sealed, and takes no more rows"))?;
         context.control.run(|| {
             context.control.enter(Phase::Build);
-            context.control.record(|stats| stats.add_rows(self.stored.side, batch.num_rows()));
+            context.control.record(|stats| stats.add_rows(self.projection.side, batch.num_rows()));
             if batch.num_rows() == 0 {
                 return Ok(());
             }
-            let has_nulls = unknowns(&batch, &self.request.keys, &self.request.types.nulls_equal)
+            let has_nulls = null_keys(&batch, &self.config.keys, &self.config.types.nulls_equal)
                 .iter()
                 .any(Option::is_some);
-            let enough = context.least_morsel(intake.is_splitting());
+            let enough = context.min_morsel(buffer.is_splitting());
             let mut arrivals = self.arrivals.lock();
             let first_row = first_row.unwrap_or(arrivals.facts.rows);
             arrivals.facts.add(batch.num_rows(), has_nulls);
             let ready = arrivals.coalescer.push(Morsel { batch, first_row }, enough);
             drop(arrivals);
-            ready.into_iter().try_for_each(|ready| self.admit(ready, intake, copy))
+            ready.into_iter().try_for_each(|ready| self.admit(ready, buffer, copy))
         })
     }
 
-    fn admit(&self, morsels: Coalescer, intake: &Intake, copy: bool) -> Result<()> {
-        let (go_on, space) = (|| self.context.control.check(), &self.context.space);
+    fn admit(&self, morsels: Coalescer, buffer: &BuildBuffer, copy: bool) -> Result<()> {
+        let (go_on, spill) = (|| self.context.control.check(), &self.context.spill);
         // Tasks are made of whole morsels.
-        let size = |is_splitting| if is_splitting { space.morsel } else { self.context.morsel() };
+        let size = |is_splitting| if is_splitting { spill.morsel } else { self.context.morsel() };
         for mut rest in morsels.into_morsels()? {
-            while let Some(mut morsel) = rest.cut(size(intake.is_splitting())) {
+            while let Some(mut morsel) = rest.cut(size(buffer.is_splitting())) {
                 go_on()?;
                 self.context.allow_for(&morsel.batch);
-                if copy && !intake.is_splitting() {
+                if copy && !buffer.is_splitting() {
                     morsel.batch = compact(&morsel.batch)?;
                 }
-                intake.add(if self.is_numbered { self.stored.number(morsel)? } else { morsel }, &go_on)?;
+                buffer
+                    .add(if self.is_numbered { self.projection.number(morsel)? } else { morsel }, &go_on)?;
             }
         }
         Ok(())
     }
 
-    fn close(&self, intake: &Intake) -> Result<()> {
+    fn close(&self, buffer: &BuildBuffer) -> Result<()> {
         let rest = std::mem::take(&mut self.arrivals.lock().coalescer);
-        self.admit(rest, intake, false)?;
+        self.admit(rest, buffer, false)?;
         self.context.control.enter(Phase::Seal);
         // A reusable table stays in memory while its probes restore the rest.
-        let limit = self.context.space.budget.limit();
-        intake.close(if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit })
+        let limit = self.context.spill.budget.limit();
+        buffer.close(if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit })
     }
 
-    /// Moves on to making the table, if the intake is complete.
+    /// Moves on to making the table, if the buffer is complete.
     fn begin_making(&self) -> Result<()> {
         // Waiting to write would hold up the threads that sweep.
         if !self.state.read().is_ready_for_making() {
@@ -302,29 +304,32 @@ impl Shared {
         }
         let mut state = self.state.write();
         if state.is_ready_for_making()
-            && let State::Taking(intake) = std::mem::replace(&mut *state, State::Failed)
+            && let BuildState::Taking(buffer) = std::mem::replace(&mut *state, BuildState::Failed)
         {
-            *state = State::Making(self.making(intake.finish()?)?.into());
+            *state = BuildState::Making(self.making(buffer.finish()?)?.into());
         }
         Ok(())
     }
 
-    fn making(&self, Admitted { morsels, reservation, spilled, cost_of_all }: Admitted) -> Result<Making> {
-        let (context, side) = (&self.context, self.stored.side);
+    fn making(
+        &self,
+        BufferedRows { morsels, reservation, spilled, cost_of_all }: BufferedRows,
+    ) -> Result<Making> {
+        let (context, side) = (&self.context, self.projection.side);
         context.control.record(|stats| {
             stats.needed_memory_bytes = context.limit_for(cost_of_all) as u64;
             stats.spill_rounds = spilled.is_some().into();
             stats.spilled_partitions =
                 spilled.iter().flat_map(|spilled| &spilled.piles).flatten().count() as u64;
         });
-        let request = match &self.purpose {
-            Purpose::Join(plan) => context.request_for(plan.recipe(side, spilled.is_some()), side)?,
-            Purpose::Reuse(_) => self.request.clone(),
+        let config = match &self.purpose {
+            Purpose::Join(plan) => context.table_config_for(plan.spec(side, spilled.is_some()), side)?,
+            Purpose::Reuse(_) => self.config.clone(),
         };
         let (first_rows, batches) =
             morsels.into_iter().map(|morsel| (morsel.first_row, morsel.batch)).unzip();
         Ok(Making {
-            builder: TableBuilder::new(request, batches, reservation),
+            builder: TableBuilder::new(config, batches, reservation),
             first_rows,
             spilled: spilled.map(Arc::new),
         })
@@ -349,19 +354,19 @@ impl Shared {
         Table::new(
             self.context.clone(),
             self.purpose.clone(),
-            self.stored.clone(),
-            self.request.clone(),
+            self.projection.clone(),
+            self.config.clone(),
             self.arrivals.lock().facts,
             contents,
         )
     }
 }
 
-impl Reclaim for Shared {
+impl Reclaim for BuildShared {
     fn reclaim(&self, bytes: usize) -> Result<usize> {
         // While `seal` holds or awaits the lock there is nothing to gain by waiting for it.
         match self.state.try_read().as_deref() {
-            Some(State::Taking(intake)) => intake.reclaim(bytes, &|| self.context.control.check()),
+            Some(BuildState::Taking(buffer)) => buffer.reclaim(bytes, &|| self.context.control.check()),
             _ => Ok(0),
         }
     }

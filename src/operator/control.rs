@@ -21,12 +21,12 @@ pub(super) trait Reclaim: Send + Sync {
 
 /// Cancels, reclaims and reports, from any thread. It keeps no table or thread alive.
 #[derive(Clone)]
-pub struct Control(Arc<Shared>);
+pub struct Control(Arc<ControlShared>);
 
-struct Shared {
+struct ControlShared {
     failure: OnceLock<Error>,
-    /// The figures, and when the phase began once the join has started.
-    figures: Mutex<(Stats, Option<Instant>)>,
+    /// The metrics, and when the phase began once the join has started.
+    metrics: Mutex<(Stats, Option<Instant>)>,
     budget: Arc<Budget>,
     disk: Arc<DiskUse>,
     holder: Mutex<Option<Weak<dyn Reclaim>>>,
@@ -38,9 +38,9 @@ struct Shared {
 impl Control {
     pub(super) fn new(stats: Stats, budget: Arc<Budget>, disk: Arc<DiskUse>) -> Self {
         let (holder, wakers, feeders) = Default::default();
-        Self(Arc::new(Shared {
+        Self(Arc::new(ControlShared {
             failure: OnceLock::new(),
-            figures: Mutex::new((stats, None)),
+            metrics: Mutex::new((stats, None)),
             budget,
             disk,
             holder,
@@ -72,13 +72,13 @@ impl Control {
     /// the join may not spill.
     pub fn reclaim(&self, bytes: usize) -> Result<usize> {
         let holder = self.0.holder.lock().as_ref().and_then(Weak::upgrade);
-        let may_spill = self.0.figures.lock().0.spill;
+        let may_spill = self.0.metrics.lock().0.spill;
         holder.filter(|_| may_spill && bytes > 0).map_or(Ok(0), |holder| self.run(|| holder.reclaim(bytes)))
     }
 
-    /// The figures so far.
+    /// The metrics so far.
     pub fn stats(&self) -> Stats {
-        let (mut stats, since) = self.0.figures.lock().clone();
+        let (mut stats, since) = self.0.metrics.lock().clone();
         stats.add_time(since);
         stats.peak_memory_bytes = self.0.budget.peak() as u64;
         stats.peak_disk_bytes += self.0.disk.bytes.peak() as u64;
@@ -88,7 +88,7 @@ impl Control {
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        self.0.figures.lock().0.phase
+        self.0.metrics.lock().0.phase
     }
 
     pub(super) fn set_holder(&self, holder: Weak<dyn Reclaim>) {
@@ -96,12 +96,12 @@ impl Control {
     }
 
     pub(crate) fn record(&self, change: impl FnOnce(&mut Stats)) {
-        change(&mut self.0.figures.lock().0);
+        change(&mut self.0.metrics.lock().0);
     }
 
     /// Moves on to `phase`, unless the join is further already. The first call starts the clock.
     pub(crate) fn enter(&self, phase: Phase) {
-        let (stats, since) = &mut *self.0.figures.lock();
+        let (stats, since) = &mut *self.0.metrics.lock();
         if since.is_none() || stats.phase < phase {
             stats.add_time(since.replace(Instant::now()));
             stats.phase = stats.phase.max(phase);
@@ -163,16 +163,16 @@ impl Stats {
     }
 
     pub(super) fn add_table(&mut self, table: &HashTable) {
-        let census = table.census;
-        if self.index.is_empty() || census.partitions > self.partitions || self.distinct_keys == 0 {
+        let statistics = table.statistics;
+        if self.index.is_empty() || statistics.partitions > self.partitions || self.distinct_keys == 0 {
             (self.index, self.key_layout, self.partitions) =
-                (table.index_name(), table.key_layout.name(), census.partitions);
-            self.partition_skew =
-                (census.largest_partition * census.partitions) as f64 / census.keyed_rows.max(1) as f64;
+                (table.index_name(), table.key_layout.name(), statistics.partitions);
+            self.partition_skew = (statistics.largest_partition * statistics.partitions) as f64
+                / statistics.keyed_rows.max(1) as f64;
         }
-        self.distinct_keys += census.distinct as u64;
-        self.duplicate_rows += (census.keyed_rows - census.distinct) as u64;
-        self.most_rows_per_key = self.most_rows_per_key.max(census.longest_run as u64);
-        self.longest_chain = self.longest_chain.max(census.longest_chain as u64);
+        self.distinct_keys += statistics.distinct as u64;
+        self.duplicate_rows += (statistics.keyed_rows - statistics.distinct) as u64;
+        self.most_rows_per_key = self.most_rows_per_key.max(statistics.longest_run as u64);
+        self.longest_chain = self.longest_chain.max(statistics.longest_chain as u64);
     }
 }

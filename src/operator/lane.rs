@@ -7,22 +7,22 @@ use std::task::Waker;
 use arrow_array::RecordBatch;
 
 use super::Step;
-use super::backlog::{Backlog, Claim};
-use super::jobs::{Bench, Job, Outbox};
-use super::outlet::Outlet;
+use super::job_queue::{Claim, JobQueue};
+use super::jobs::{Job, JobContext, JobOutput};
+use super::output::Output;
 use super::probe::{self, SpilledRows, View};
 use crate::array::batches::{Coalescer, Morsel, select};
-use crate::plan::{Logic, unknowns};
-use crate::probe::{Pass, Scratch};
-use crate::spill::{Destination, Sink, Spool};
+use crate::plan::{NullLogic, null_keys};
+use crate::probe::{BatchProbe, ProbeScratch};
+use crate::spill::{BlockWriter, Destination, PartitionWriter};
 use crate::{Error, Phase, Result, Side};
 
 /// One input and output of a probe. One thread uses it at a time, and that thread may change.
 ///
 /// Dropping a declared lane ends it, and loses whatever it has not returned yet.
 pub struct Lane {
-    probe: Arc<probe::Shared>,
-    state: State,
+    probe: Arc<probe::ProbeShared>,
+    state: LaneState,
     /// What is left of the batch that was pushed last.
     input: Option<Morsel>,
     /// An ordered join's rows are all joined with the table as it was when they were pushed.
@@ -32,23 +32,23 @@ pub struct Lane {
     coalesced_rows: u64,
     unrouted: VecDeque<Morsel>,
     spilled: SpilledRows,
-    spool: Spool,
+    partition_writer: PartitionWriter,
     /// For witnesses.
-    sink: Sink,
-    pass: Option<Pass>,
+    writer: BlockWriter,
+    pass: Option<BatchProbe>,
     job: Option<(Box<dyn Job>, usize)>,
-    scratch: Option<Box<Scratch>>,
-    outbox: Outbox,
-    outlet: Outlet,
+    scratch: Option<Box<ProbeScratch>>,
+    outbox: JobOutput,
+    output: Output,
 }
 
-enum State {
+enum LaneState {
     Open,
     /// No more input will come.
     Closing,
     /// It works through its own spilled rows.
-    Restoring(Backlog),
-    /// It takes from the shared backlog. Only a helper waits for more.
+    Restoring(JobQueue),
+    /// It takes from the shared queue. Only a helper waits for more.
     Draining {
         waits: bool,
     },
@@ -56,29 +56,33 @@ enum State {
 }
 
 impl Lane {
-    pub(super) fn declared(probe: Arc<probe::Shared>) -> Self {
+    pub(super) fn declared(probe: Arc<probe::ProbeShared>) -> Self {
         Self {
-            state: State::Open,
+            state: LaneState::Open,
             input: None,
             pinned: None,
             coalescer: Coalescer::default(),
             coalesced_rows: 0,
             unrouted: VecDeque::new(),
             spilled: SpilledRows::default(),
-            spool: Spool::new(&probe.context.space, probe.lanes.div_ceil(probe.context.threads)),
-            sink: Sink::new(&probe.context.space),
+            partition_writer: PartitionWriter::new(
+                &probe.context.spill,
+                probe.lanes.div_ceil(probe.context.threads),
+            ),
+            writer: BlockWriter::new(&probe.context.spill),
             pass: None,
             job: None,
             scratch: None,
-            outbox: Outbox::default(),
-            outlet: Outlet::default(),
+            outbox: JobOutput::default(),
+            output: Output::default(),
             probe,
         }
     }
 
-    pub(super) fn helper(probe: Arc<probe::Shared>) -> Self {
+    pub(super) fn helper(probe: Arc<probe::ProbeShared>) -> Self {
         let mut lane = Self::declared(probe);
-        lane.state = if lane.probe.takes_help { State::Draining { waits: true } } else { State::Finished };
+        lane.state =
+            if lane.probe.takes_help { LaneState::Draining { waits: true } } else { LaneState::Finished };
         lane
     }
 
@@ -93,33 +97,33 @@ impl Lane {
         self.take_in(self.project(&batch)?, Some(first_row))
     }
 
-    /// Takes rows that have just the stored columns.
+    /// Takes rows that have just the projection columns.
     pub(crate) fn push_morsel(&mut self, morsel: Morsel) -> Result<()> {
         self.take_in(morsel.batch, Some(morsel.first_row))
     }
 
     fn project(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        self.probe.context.control.run(|| self.probe.plan.stored[self.probe.near].project(batch))
+        self.probe.context.control.run(|| self.probe.plan.projection[self.probe.probe_side].project(batch))
     }
 
     fn take_in(&mut self, batch: RecordBatch, first_row: Option<u64>) -> Result<()> {
         let probe = &self.probe;
         let (plan, control) = (&probe.plan, &probe.context.control);
         control.check()?;
-        if !matches!(self.state, State::Open) {
+        if !matches!(self.state, LaneState::Open) {
             return Err(Error::state("this lane takes no input: it is a helper, or has been finished"));
         }
         if self.input.is_some() {
             return Err(Error::state("this lane still has input: pull until it needs more"));
         }
         control.run(|| {
-            let asks = plan.logic != Logic::TwoValued && probe.near == Side::Right;
+            let asks = plan.logic != NullLogic::TwoValued && probe.probe_side == Side::Right;
             let has_nulls = asks
-                && unknowns(&batch, &plan.direct.keys.right, &plan.direct.nulls_equal)
+                && null_keys(&batch, &plan.direct.keys.right, &plan.direct.nulls_equal)
                     .iter()
                     .any(Option::is_some);
             let arrived = probe.arrive(batch.num_rows(), has_nulls);
-            control.record(|stats| stats.add_rows(probe.near, batch.num_rows()));
+            control.record(|stats| stats.add_rows(probe.probe_side, batch.num_rows()));
             self.pinned = plan.sorted.is_some().then(|| probe.view()).transpose()?;
             self.input = Some(Morsel { batch, first_row: first_row.unwrap_or(arrived) });
             Ok(())
@@ -128,8 +132,8 @@ impl Lane {
 
     /// Says that no more input will come. Pull until `Finished`.
     pub fn finish(&mut self) {
-        if let State::Open = self.state {
-            self.state = State::Closing;
+        if let LaneState::Open = self.state {
+            self.state = LaneState::Closing;
         }
     }
 
@@ -137,8 +141,8 @@ impl Lane {
     pub fn pull(&mut self, waker: &Waker) -> Result<Step> {
         let control = self.probe.context.control.clone();
         control.step(waker, || {
-            let step = if self.outlet.ready.is_empty() { self.advance()? } else { Step::Working };
-            let Some(batch) = self.outlet.ready.pop_front() else { return Ok(step) };
+            let step = if self.output.ready.is_empty() { self.advance()? } else { Step::Working };
+            let Some(batch) = self.output.ready.pop_front() else { return Ok(step) };
             control.record(|stats| {
                 stats.output_rows += batch.num_rows() as u64;
                 stats.output_batches += 1;
@@ -148,54 +152,54 @@ impl Lane {
     }
 
     /// Whether the next pull would say `NeedsInput`.
-    pub(crate) fn is_hungry(&self) -> bool {
+    pub(crate) fn needs_input(&self) -> bool {
         let has_input = self.input.is_some() || self.pass.is_some() || !self.unrouted.is_empty();
-        matches!(self.state, State::Open) && !has_input && self.outlet.ready.is_empty()
+        matches!(self.state, LaneState::Open) && !has_input && self.output.ready.is_empty()
     }
 
     fn advance(&mut self) -> Result<Step> {
         if self.pass.is_none() && self.job.is_none() {
             match self.state {
-                State::Open | State::Closing => self.start_pass()?,
-                State::Restoring(_) | State::Draining { .. } => return self.claim(),
-                State::Finished => return Ok(Step::Finished),
+                LaneState::Open | LaneState::Closing => self.start_pass()?,
+                LaneState::Restoring(_) | LaneState::Draining { .. } => return self.claim(),
+                LaneState::Finished => return Ok(Step::Finished),
             }
         }
         if self.pass.is_some() || self.job.is_some() {
             self.work()?;
         }
-        Ok(if self.is_hungry() { Step::NeedsInput } else { Step::Working })
+        Ok(if self.needs_input() { Step::NeedsInput } else { Step::Working })
     }
 
     fn start_pass(&mut self) -> Result<()> {
-        let is_closing = matches!(self.state, State::Closing);
+        let is_closing = matches!(self.state, LaneState::Closing);
         if self.input.is_none() && self.unrouted.is_empty() && !is_closing {
             return Ok(());
         }
         let view = self.pinned.clone().map_or_else(|| self.probe.view(), Ok)?;
         let mut morsel = if self.unrouted.is_empty() { self.next_morsel(&view)? } else { None };
-        if let Some((router, destinations)) = &view.routes {
+        if let Some((partitioner, destinations)) = &view.routes {
             let Self { probe, coalescer, unrouted, .. } = self;
             if let Some(Morsel { batch, .. }) = morsel {
                 let first_row = self.coalesced_rows;
                 self.coalesced_rows += batch.num_rows() as u64;
-                coalescer.feed(Morsel { batch, first_row }, probe.context.least_morsel(true), unrouted)?;
+                coalescer.feed(Morsel { batch, first_row }, probe.context.min_morsel(true), unrouted)?;
             } else if is_closing {
                 coalescer.flush(unrouted)?;
             }
             morsel = unrouted.pop_front();
             if let Some(Morsel { batch, .. }) = &mut morsel {
-                let (space, keys) =
-                    (&probe.context.space, (probe.near, &probe.plan.direct.keys[probe.near][..]));
-                let routed = router.route(space, batch, keys, destinations, Destination::Here)?;
-                self.spool.add(batch, &routed)?;
-                *batch = select(batch, routed.here(), &space.recycler)?;
+                let (spill, keys) =
+                    (&probe.context.spill, (probe.probe_side, &probe.plan.direct.keys[probe.probe_side][..]));
+                let routed = partitioner.route(spill, batch, keys, destinations, Destination::Here)?;
+                self.partition_writer.add(batch, &routed)?;
+                *batch = select(batch, routed.here(), &spill.buffer_pool)?;
             } else if self.input.is_some() || coalescer.is_waiting() {
                 return Ok(());
             }
         }
         match morsel {
-            Some(morsel) => self.pass = Some(Pass::new(view.matching.clone(), morsel.batch)?),
+            Some(morsel) => self.pass = Some(BatchProbe::new(view.probe_table.clone(), morsel.batch)?),
             None if is_closing => {
                 drop(view);
                 self.close()?;
@@ -214,14 +218,18 @@ impl Lane {
         }
         let Some(morsel) = morsel else { return Ok(None) };
         probe.context.allow_for(&morsel.batch);
-        if plan.logic == Logic::General && probe.near == Side::Right {
-            let nulls = unknowns(&morsel.batch, &plan.direct.keys.right, &plan.direct.nulls_equal);
+        if plan.logic == NullLogic::General && probe.probe_side == Side::Right {
+            let nulls = null_keys(&morsel.batch, &plan.direct.keys.right, &plan.direct.nulls_equal);
             if probe.table.0.facts.has_null_key || nulls.iter().any(Option::is_some) {
-                self.spilled.witnesses.push(self.sink.keep(&morsel.batch)?);
+                self.spilled.witnesses.push(self.writer.keep(&morsel.batch)?);
             }
         }
-        let is_numbered = plan.numbers(&view.matching.recipe, probe.near);
-        if is_numbered { plan.stored[probe.near].number(morsel).map(Some) } else { Ok(Some(morsel)) }
+        let is_numbered = plan.numbers(&view.probe_table.spec, probe.probe_side);
+        if is_numbered {
+            plan.projection[probe.probe_side].number(morsel).map(Some)
+        } else {
+            Ok(Some(morsel))
+        }
     }
 
     fn work(&mut self) -> Result<()> {
@@ -231,11 +239,11 @@ impl Lane {
         let has_ended = match (&mut self.pass, &mut self.job) {
             (Some(pass), _) => pass.step(scratch, &mut outbox.joined)?,
             (_, Some((job, share))) => {
-                Bench { probe, scratch, outbox, spawned: &mut spawned, share: *share }.run(job)?
+                JobContext { probe, scratch, outbox, spawned: &mut spawned, share: *share }.run(job)?
             }
             (None, None) => true,
         };
-        self.outlet.accept(probe, outbox)?;
+        self.output.accept(probe, outbox)?;
         if has_ended {
             let (counts, left_matched) =
                 (std::mem::take(&mut scratch.lookup.counts), std::mem::take(&mut scratch.left_matched));
@@ -249,50 +257,50 @@ impl Lane {
             });
             self.pass = None;
             if self.job.take().is_some() {
-                let leftovers = self.outlet.take_leftovers()?;
-                self.backlog().leave(leftovers);
-                self.backlog().release(spawned);
+                let deferred = self.output.take_leftovers()?;
+                self.queue().leave(deferred);
+                self.queue().release(spawned);
                 self.probe.context.control.wake_all();
             }
         }
         Ok(())
     }
 
-    fn backlog(&self) -> &Backlog {
-        if let State::Restoring(own) = &self.state { own } else { &self.probe.backlog }
+    fn queue(&self) -> &JobQueue {
+        if let LaneState::Restoring(own) = &self.state { own } else { &self.probe.queue }
     }
 
     /// The input has all been joined or spilled.
     fn close(&mut self) -> Result<()> {
-        let leftovers = self.outlet.take_leftovers()?;
-        self.sink = Sink::new(&self.probe.context.space);
-        self.spilled.partitions = self.spool.take_pieces()?;
+        let deferred = self.output.take_leftovers()?;
+        self.writer = BlockWriter::new(&self.probe.context.spill);
+        self.spilled.partitions = self.partition_writer.take_pieces()?;
         if self.probe.is_separate {
-            self.state = State::Restoring(self.probe.own_backlog(&self.spilled, leftovers)?);
+            self.state = LaneState::Restoring(self.probe.own_backlog(&self.spilled, deferred)?);
             return Ok(());
         }
-        self.probe.backlog.leave(leftovers);
+        self.probe.queue.leave(deferred);
         self.end()
     }
 
     fn end(&mut self) -> Result<()> {
-        self.state = State::Finished;
+        self.state = LaneState::Finished;
         if self.probe.end_lane(std::mem::take(&mut self.spilled))? {
-            self.state = State::Draining { waits: false };
+            self.state = LaneState::Draining { waits: false };
         }
         Ok(())
     }
 
     fn claim(&mut self) -> Result<Step> {
-        match (self.backlog().claim(&self.probe), &self.state) {
+        match (self.queue().claim(&self.probe), &self.state) {
             (Claim::Job(job, share), _) => self.job = Some((job, share)),
-            (_, State::Restoring(_)) => self.end()?,
-            (Claim::Later, State::Draining { waits: true }) => return Ok(Step::Blocked),
+            (_, LaneState::Restoring(_)) => self.end()?,
+            (Claim::Later, LaneState::Draining { waits: true }) => return Ok(Step::Blocked),
             (claim, _) => {
                 if let Claim::Done = claim {
                     self.probe.context.control.enter(Phase::Done);
                 }
-                (self.state, self.scratch, self.outlet) = (State::Finished, None, Outlet::default());
+                (self.state, self.scratch, self.output) = (LaneState::Finished, None, Output::default());
                 return Ok(Step::Finished);
             }
         }
@@ -305,12 +313,14 @@ impl Drop for Lane {
         let control = self.probe.context.control.clone();
         match self.state {
             // If ending fails, the join fails, and the other lanes report it.
-            State::Open | State::Closing | State::Restoring(_) => drop(control.run(|| self.end())),
+            LaneState::Open | LaneState::Closing | LaneState::Restoring(_) => {
+                drop(control.run(|| self.end()))
+            }
             // No other lane can take over a job in the middle, and the result must not be short.
-            State::Draining { .. } if self.job.is_some() => {
+            LaneState::Draining { .. } if self.job.is_some() => {
                 control.fail(Error::state("a lane was dropped while it held rows of the whole join"));
             }
-            State::Draining { .. } | State::Finished => {}
+            LaneState::Draining { .. } | LaneState::Finished => {}
         }
     }
 }

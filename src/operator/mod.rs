@@ -37,14 +37,14 @@
 //! # Ok::<(), keyweld::Error>(())
 //! ```
 
-mod backlog;
 mod build;
 mod context;
 mod control;
 mod drain;
+mod job_queue;
 mod jobs;
 mod lane;
-mod outlet;
+mod output;
 mod probe;
 mod runtime_filter;
 mod table;

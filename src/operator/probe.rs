@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
-use super::backlog::Backlog;
-use super::table::{Contents, Facts};
+use super::job_queue::JobQueue;
+use super::table::{Contents, SideStatistics};
 use super::{Context, Control, Lane, Table};
-use crate::array::batches::Size;
-use crate::plan::{Plan, Recipe};
-use crate::probe::{Delivery, Marks, Matching, Scratch};
-use crate::spill::{Destination, Partitioned, Piece, Pile, Router};
+use crate::array::batches::BatchSize;
+use crate::plan::{JoinPlan, JoinSpec};
+use crate::probe::{MatchedBitmap, OutputConfig, ProbeScratch, ProbeTable};
+use crate::spill::{Destination, PartitionBlocks, Partitioner, SpillBlock, SpilledPartition};
 use crate::{Error, Phase, Result, Side};
 
 /// How many lanes will feed a probe, and by which of them a row may leave.
@@ -19,7 +19,7 @@ use crate::{Error, Phase, Result, Side};
 pub enum Lanes {
     /// A probe row leaves by the lane that it came in, also after a spill. `ordered` holds for each lane.
     Separate(usize),
-    /// Spilled rows leave by any lane, so each spilled partition is restored only once.
+    /// SpilledBuild rows leave by any lane, so each spilled partition is restored only once.
     /// The rows of an `ordered` join that must be sorted all leave by one lane, after all others.
     Pooled(usize),
 }
@@ -37,75 +37,85 @@ impl Lanes {
 
 /// One pass over a table. Clones are handles to the same one.
 #[derive(Clone)]
-pub struct Probe(pub(super) Arc<Shared>);
+pub struct Probe(pub(super) Arc<ProbeShared>);
 
-pub(super) struct Shared {
+pub(super) struct ProbeShared {
     pub context: Arc<Context>,
-    pub plan: Arc<Plan>,
+    pub plan: Arc<JoinPlan>,
     pub table: Table,
-    pub near: Side,
-    pub delivery: Delivery,
-    pub backlog: Backlog,
+    pub probe_side: Side,
+    pub output_config: OutputConfig,
+    pub queue: JobQueue,
     /// Whether each lane restores its own spilled rows.
     pub is_separate: bool,
     /// One separate lane does all the work as a pooled one would, so no helper may take its rows.
     pub takes_help: bool,
     pub lanes: usize,
-    pub marks: Option<Arc<Marks>>,
-    state: Mutex<State>,
+    pub marks: Option<Arc<MatchedBitmap>>,
+    state: Mutex<ProbeState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ProbeState {
     view: Option<Arc<View>>,
     opened: usize,
     ended: usize,
     scratches: usize,
-    facts: Facts,
+    facts: SideStatistics,
     spilled: SpilledRows,
 }
 
 /// The table as lanes see it, until a host reclaims it.
 pub(super) struct View {
-    pub matching: Arc<Matching>,
+    pub probe_table: Arc<ProbeTable>,
     /// Set if any probe rows must go to disk.
-    pub routes: Option<(Router, Vec<Destination>)>,
+    pub routes: Option<(Partitioner, Vec<Destination>)>,
 }
 
 /// Probe rows that wait for the end.
 #[derive(Default)]
 pub(super) struct SpilledRows {
     /// For each partition, and then for the rows of a table that was evicted after its seal.
-    pub partitions: Partitioned,
+    pub partitions: PartitionBlocks,
     /// Right rows that may make a left row's mark unknown.
-    pub witnesses: Vec<Piece>,
+    pub witnesses: Vec<SpillBlock>,
 }
 
 impl SpilledRows {
-    pub fn pile(&self, partition: usize) -> Pile {
+    pub fn pile(&self, partition: usize) -> SpilledPartition {
         self.partitions.of(partition).iter().cloned().collect()
     }
 }
 
 impl Probe {
-    pub(super) fn new(table: Table, context: Arc<Context>, plan: Arc<Plan>, lanes: Lanes) -> Result<Self> {
-        let far = table.0.stored.side;
-        let marks = Marks::new(&context.space.budget, &table.0.contents()?.resident, &plan.direct, far)?;
+    pub(super) fn new(
+        table: Table,
+        context: Arc<Context>,
+        plan: Arc<JoinPlan>,
+        lanes: Lanes,
+    ) -> Result<Self> {
+        let build_side = table.0.projection.side;
+        let marks = MatchedBitmap::new(
+            &context.spill.budget,
+            &table.0.contents()?.resident,
+            &plan.direct,
+            build_side,
+        )?;
         context
             .control
             .record(|stats| stats.left_rows_matched = plan.direct.policy.keep.left.tracks().then_some(0));
         // Rows that are sorted into the build side's order belong to no lane.
         let is_separate =
-            matches!(lanes, Lanes::Separate(2..)) && (far == Side::Right || plan.sorted.is_none());
+            matches!(lanes, Lanes::Separate(2..)) && (build_side == Side::Right || plan.sorted.is_none());
         let (takes_help, lanes) = (!matches!(lanes, Lanes::Separate(1)), lanes.count());
-        let (delivery, backlog) = (context.delivery(lanes), Backlog::default());
-        Ok(Self(Arc::new(Shared {
+        let (output_config, queue) = (context.output_config(lanes), JobQueue::default());
+        Ok(Self(Arc::new(ProbeShared {
             context,
             plan,
             table,
-            near: far.other(),
-            delivery,
-            backlog,
+            probe_side: build_side.other(),
+            output_config,
+            queue,
             is_separate,
             takes_help,
             lanes,
@@ -146,17 +156,17 @@ impl Probe {
     }
 
     /// The batch size that gives one or two output batches, so that lanes share a large fan-out evenly.
-    pub(crate) fn morsel(&self) -> Result<Size> {
+    pub(crate) fn morsel(&self) -> Result<BatchSize> {
         Ok(self.0.morsel(&*self.0.view()?, true))
     }
 }
 
-impl Shared {
-    pub fn morsel(&self, view: &View, by_fan_out: bool) -> Size {
-        let (size, census) = (self.context.morsel(), view.matching.table.census);
-        let recipe = &view.matching.recipe;
-        let expands = by_fan_out && (recipe.policy.pairs || recipe.condition.is_some());
-        let mut fan_out = if expands { census.keyed_rows / census.distinct.max(1) } else { 1 };
+impl ProbeShared {
+    pub fn morsel(&self, view: &View, by_fan_out: bool) -> BatchSize {
+        let (size, statistics) = (self.context.morsel(), view.probe_table.table.statistics);
+        let spec = &view.probe_table.spec;
+        let expands = by_fan_out && (spec.policy.pairs || spec.condition.is_some());
+        let mut fan_out = if expands { statistics.keyed_rows / statistics.distinct.max(1) } else { 1 };
         if fan_out > 2 {
             // Rows that find nothing give nothing. Until that is known, all are taken to find their key.
             self.context.control.record(|stats| {
@@ -165,9 +175,9 @@ impl Shared {
             });
         }
         if view.routes.is_some() && fan_out <= 2 {
-            return self.context.space.morsel;
+            return self.context.spill.morsel;
         }
-        Size { rows: (2 * size.rows / fan_out.max(2)).max(1), ..size }
+        BatchSize { rows: (2 * size.rows / fan_out.max(2)).max(1), ..size }
     }
 
     pub fn view(&self) -> Result<Arc<View>> {
@@ -176,36 +186,42 @@ impl Shared {
             return Ok(view.clone());
         }
         let contents = self.table.0.contents()?;
-        let recipe = self.recipe(&contents).clone();
-        let matching =
-            Matching::new(contents.resident.clone(), recipe, self.near, self.marks.clone(), &self.delivery)?;
+        let spec = self.spec(&contents).clone();
+        let probe_table = ProbeTable::new(
+            contents.resident.clone(),
+            spec,
+            self.probe_side,
+            self.marks.clone(),
+            &self.output_config,
+        )?;
         let routes = contents.has_spilled().then(|| {
-            let whole = || Router::new(&self.context.space, self.table.key_types().clone(), 1, 0, 0);
-            let router = contents.spilled.as_ref().map_or_else(whole, |spilled| spilled.router.clone());
+            let whole = || Partitioner::new(&self.context.spill, self.table.key_types().clone(), 1, 0, 0);
+            let partitioner =
+                contents.spilled.as_ref().map_or_else(whole, |spilled| spilled.partitioner.clone());
             let destination = |partition: usize| match &contents.spilled {
                 Some(spilled) if spilled.piles[partition].is_some() => {
                     Destination::Partition(partition as u16)
                 }
-                _ if contents.evicted.is_some() => Destination::Partition(router.partitions() as u16),
+                _ if contents.evicted.is_some() => Destination::Partition(partitioner.partitions() as u16),
                 _ => Destination::Here,
             };
-            let destinations = (0..router.partitions()).map(destination).collect();
-            (router, destinations)
+            let destinations = (0..partitioner.partitions()).map(destination).collect();
+            (partitioner, destinations)
         });
-        Ok(state.view.insert(Arc::new(View { matching, routes })).clone())
+        Ok(state.view.insert(Arc::new(View { probe_table, routes })).clone())
     }
 
-    pub fn scratch(&self) -> Box<Scratch> {
+    pub fn scratch(&self) -> Box<ProbeScratch> {
         let made = &mut self.state.lock().scratches;
-        Scratch::new(std::mem::replace(made, *made + 1))
+        ProbeScratch::new(std::mem::replace(made, *made + 1))
     }
 
     pub fn forget_view(&self) {
         self.state.lock().view = None;
     }
 
-    pub fn recipe(&self, contents: &Contents) -> &Arc<Recipe> {
-        self.plan.recipe(self.near.other(), contents.has_spilled())
+    pub fn spec(&self, contents: &Contents) -> &Arc<JoinSpec> {
+        self.plan.spec(self.probe_side.other(), contents.has_spilled())
     }
 
     /// Notes a batch of the probe side, and returns how many rows came before it.
@@ -216,11 +232,11 @@ impl Shared {
     }
 
     /// They are complete whenever a left row is settled.
-    pub fn right_facts(&self) -> Facts {
-        if self.near == Side::Right { self.state.lock().facts } else { self.table.0.facts }
+    pub fn right_facts(&self) -> SideStatistics {
+        if self.probe_side == Side::Right { self.state.lock().facts } else { self.table.0.facts }
     }
 
-    /// Ends a declared lane. The last one opens the shared backlog, and is told so.
+    /// Ends a declared lane. The last one opens the shared queue, and is told so.
     pub fn end_lane(&self, rows: SpilledRows) -> Result<bool> {
         let mut state = self.state.lock();
         state.spilled.partitions.append(rows.partitions);

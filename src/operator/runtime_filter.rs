@@ -15,14 +15,14 @@ use crate::array::{self, TooLarge};
 use crate::error::contain;
 use crate::key::{KeyTypes, Keys, hash_rows};
 use crate::memory::{Block, Reservation};
-use crate::plan::{Logic, Policy};
+use crate::plan::{NullLogic, Policy};
 use crate::simd::Level;
 use crate::types::{self, Conformed};
 use crate::{Error, JoinKind, Result, Side};
 
 /// Past these, an `IN` list costs a scan more than the Bloom filter does.
-const MOST_LISTED_KEYS: usize = 1024;
-const MOST_LISTED_BYTES: usize = 1 << 20;
+const MAX_LISTED_KEYS: usize = 1024;
+const MAX_LISTED_BYTES: usize = 1 << 20;
 /// Three bits in one word for each row, at this load, pass about 1% of other keys.
 const ROWS_PER_WORD: usize = 4;
 
@@ -76,7 +76,7 @@ impl Table {
         let Purpose::Join(plan) = &self.0.purpose else {
             return Err(Error::state("the filter of a reusable table depends on the kind of join"));
         };
-        if plan.logic == Logic::TwoValued { self.filter_if_right(plan.direct.policy) } else { Ok(None) }
+        if plan.logic == NullLogic::TwoValued { self.filter_if_right(plan.direct.policy) } else { Ok(None) }
     }
 
     /// As [`runtime_filter`](Self::runtime_filter), for a join of the kind `how` with a reusable table.
@@ -90,7 +90,7 @@ impl Table {
     }
 
     fn filter_if_right(&self, policy: Policy) -> Result<Option<RuntimeFilter>> {
-        let probe_side = self.0.request.side.other();
+        let probe_side = self.0.config.side.other();
         if self.key_types().types.is_empty() || policy.keep[probe_side].emits(false) {
             return Ok(None);
         }
@@ -98,7 +98,7 @@ impl Table {
     }
 
     fn collect_filter(&self, probe_side: Side) -> Result<RuntimeFilter> {
-        let (types, request) = (self.key_types(), &self.0.request);
+        let (types, config) = (self.key_types(), &self.0.config);
         let mut bloom = Bloom::new(&self.0.context, self.0.facts.rows)?;
         let mut list = KeyList::new(types)?;
         let mut ranges: Vec<ArrayRef> = types.types.iter().map(new_empty_array).collect();
@@ -109,7 +109,7 @@ impl Table {
             ranges.iter_mut().zip(columns).try_for_each(|(range, key)| widen(range, &key.values))
         })?;
 
-        let names = request.keys.iter().map(|&key| request.schema.field(key).name());
+        let names = config.keys.iter().map(|&key| config.schema.field(key).name());
         let fields = names.zip(&types.types).map(|(name, of)| Field::new(name, of.clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let or_nulls =
@@ -131,12 +131,12 @@ impl Bloom {
     /// at most half of the memory that is free. A table that has spilled may have left none.
     fn new(context: &Context, rows: u64) -> Result<Self> {
         const WORD: usize = size_of::<u64>();
-        let (space, wish) = (&context.space, (rows as usize / ROWS_PER_WORD + 1) * WORD);
-        let spare = wish.min(2 * context.threads * space.morsel.bytes);
-        let more = (wish - spare).min(space.budget.room() / 2);
-        let reservation = space.budget.reserve_up_to(more, more.min(WORD));
-        let words = Block::zeroed(&space.budget, (spare + reservation.bytes()) / WORD * WORD)?;
-        Ok(Self { words, level: space.level, seed: context.resources.seed, _reservation: reservation })
+        let (spill, wish) = (&context.spill, (rows as usize / ROWS_PER_WORD + 1) * WORD);
+        let spare = wish.min(2 * context.threads * spill.morsel.bytes);
+        let more = (wish - spare).min(spill.budget.room() / 2);
+        let reservation = spill.budget.reserve_up_to(more, more.min(WORD));
+        let words = Block::zeroed(&spill.budget, (spare + reservation.bytes()) / WORD * WORD)?;
+        Ok(Self { words, level: spill.level, seed: context.resources.seed, _reservation: reservation })
     }
 
     /// A hash's word, and its bits there.
@@ -216,15 +216,15 @@ impl KeyList {
     }
 
     fn is_short(&self) -> bool {
-        self.rows.len() <= MOST_LISTED_KEYS && self.bytes <= MOST_LISTED_BYTES
+        self.rows.len() <= MAX_LISTED_KEYS && self.bytes <= MAX_LISTED_BYTES
     }
 
     fn add(&mut self, types: &KeyTypes, columns: &[Conformed], keys: &Keys) -> Result<()> {
-        for first in (0..keys.rows).step_by(MOST_LISTED_KEYS) {
+        for first in (0..keys.rows).step_by(MAX_LISTED_KEYS) {
             if !self.is_short() {
                 break;
             }
-            let count = MOST_LISTED_KEYS.min(keys.rows - first);
+            let count = MAX_LISTED_KEYS.min(keys.rows - first);
             let part = columns
                 .iter()
                 .zip(&types.types)

@@ -13,45 +13,45 @@ use super::probe::{self, Lanes};
 use super::{Context, Control, Probe};
 use crate::array::batches::Morsel;
 use crate::error::contain;
-use crate::hashtable::{HashTable, Progress, Request, TableBuilder};
+use crate::hashtable::{HashTable, Progress, TableBuilder, TableConfig};
 use crate::key::KeyTypes;
-use crate::plan::{Plan, Resources, Stored};
+use crate::plan::{JoinPlan, Projection, Resources};
 use crate::side::Both;
-use crate::spill::{Piece, Pile, Sink, Spilled};
+use crate::spill::{BlockWriter, SpillBlock, SpilledBuild, SpilledPartition};
 use crate::types::Conformed;
 use crate::{Error, Options, Phase, Result, Side, Stats};
 
 /// A sealed table. Clones share it.
 #[derive(Clone)]
-pub struct Table(pub(super) Arc<Shared>);
+pub struct Table(pub(super) Arc<TableShared>);
 
-pub(super) struct Shared {
+pub(super) struct TableShared {
     pub context: Arc<Context>,
     pub purpose: Purpose,
-    pub stored: Arc<Stored>,
-    pub request: Request,
-    pub facts: Facts,
+    pub projection: Arc<Projection>,
+    pub config: TableConfig,
+    pub facts: SideStatistics,
     /// `None` once the table's one join has taken them.
     contents: Mutex<Option<Arc<Contents>>>,
-    probes: Mutex<Vec<Weak<probe::Shared>>>,
+    probes: Mutex<Vec<Weak<probe::ProbeShared>>>,
     probes_started: AtomicU64,
     evicting: Mutex<()>,
 }
 
 #[derive(Clone)]
 pub(super) enum Purpose {
-    Join(Arc<Plan>),
+    Join(Arc<JoinPlan>),
     Reuse(Box<Options>),
 }
 
 /// What three-valued logic must know of a whole side, wherever its rows are.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Facts {
+pub(super) struct SideStatistics {
     pub rows: u64,
     pub has_null_key: bool,
 }
 
-impl Facts {
+impl SideStatistics {
     pub fn add(&mut self, rows: usize, has_null_key: bool) {
         self.rows += rows as u64;
         self.has_null_key |= has_null_key;
@@ -64,9 +64,9 @@ pub(super) struct Contents {
     /// The number of the first row of each batch of `resident`.
     pub first_rows: Vec<u64>,
     /// What went to disk before the seal.
-    pub spilled: Option<Arc<Spilled>>,
+    pub spilled: Option<Arc<SpilledBuild>>,
     /// The rows that were resident until a host reclaimed them, in the order of their ordinals.
-    pub evicted: Option<Pile>,
+    pub evicted: Option<SpilledPartition>,
 }
 
 impl Contents {
@@ -74,13 +74,13 @@ impl Contents {
         self.spilled.is_some() || self.evicted.is_some()
     }
 
-    pub fn all_rows(&self) -> Pile {
+    pub fn all_rows(&self) -> SpilledPartition {
         let on_disk =
             self.spilled.iter().flat_map(|spilled| spilled.piles.iter().flatten()).chain(&self.evicted);
         self.resident
-            .kept
+            .batches
             .iter()
-            .map(Piece::from)
+            .map(SpillBlock::from)
             .chain(on_disk.flat_map(|pile| pile.pieces().iter().cloned()))
             .collect()
     }
@@ -90,25 +90,25 @@ impl Table {
     pub(super) fn new(
         context: Arc<Context>,
         purpose: Purpose,
-        stored: Arc<Stored>,
-        request: Request,
-        facts: Facts,
+        projection: Arc<Projection>,
+        config: TableConfig,
+        facts: SideStatistics,
         contents: Contents,
     ) -> Self {
         let (contents, (probes, probes_started, evicting)) =
             (Some(Arc::new(contents)).into(), Default::default());
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TableShared {
             context,
             purpose,
-            stored,
-            request,
+            projection,
+            config,
             facts,
             contents,
             probes,
             probes_started,
             evicting,
         });
-        shared.context.control.set_holder(Arc::<Shared>::downgrade(&shared));
+        shared.context.control.set_holder(Arc::<TableShared>::downgrade(&shared));
         Self(shared)
     }
 
@@ -146,7 +146,7 @@ impl Table {
         &self,
         left: &SchemaRef,
         options: &Options,
-    ) -> Result<(Arc<Context>, Arc<Plan>, Options)> {
+    ) -> Result<(Arc<Context>, Arc<JoinPlan>, Options)> {
         let (shared, control) = (&self.0, &self.0.context.control);
         let Purpose::Reuse(built_with) = &shared.purpose else {
             return Err(Error::state("this table was built for one join, and cannot take another's options"));
@@ -154,23 +154,27 @@ impl Table {
         control.check()?;
         let has_own_budget = options.memory_limit.is_some() || options.memory_pool.is_some();
         let options = options.for_table(built_with)?;
-        let plan = Plan::bind(Both { left, right: &shared.stored.input }, &options, Some(&shared.stored))?;
+        let plan = JoinPlan::bind(
+            Both { left, right: &shared.projection.input },
+            &options,
+            Some(&shared.projection),
+        )?;
         let types = plan.direct.key_types(Side::Right)?;
-        if plan.direct.keys.right != shared.request.keys
-            || types.nulls_equal != shared.request.types.nulls_equal
+        if plan.direct.keys.right != shared.config.keys
+            || types.nulls_equal != shared.config.types.nulls_equal
         {
             return Err(Error::invalid(
                 "the right keys and nulls_equal of a probe must be those that its table was built with",
             ));
         }
-        if types != shared.request.types {
+        if types != shared.config.types {
             return Err(Error::invalid(
                 "a table of untyped text can only be probed with text keys; give its keys a type",
             ));
         }
-        let budget = (!has_own_budget).then(|| shared.context.space.budget.clone());
+        let budget = (!has_own_budget).then(|| shared.context.spill.budget.clone());
         let context = Context::new(Resources::new(&options)?, budget)?;
-        context.control.set_holder(Arc::<Shared>::downgrade(shared));
+        context.control.set_holder(Arc::<TableShared>::downgrade(shared));
         control
             .record(|stats| stats.table_reuses += u64::from(shared.probes_started.fetch_add(1, Relaxed) > 0));
         let built = control.stats();
@@ -178,7 +182,7 @@ impl Table {
         Ok((context, Arc::new(plan), options))
     }
 
-    pub(crate) fn start(&self, context: Arc<Context>, plan: Arc<Plan>, lanes: Lanes) -> Result<Probe> {
+    pub(crate) fn start(&self, context: Arc<Context>, plan: Arc<JoinPlan>, lanes: Lanes) -> Result<Probe> {
         context.control.enter(Phase::Probe);
         let probe = Probe::new(self.clone(), context, plan, lanes)?;
         let mut probes = self.0.probes.lock();
@@ -187,7 +191,7 @@ impl Table {
         Ok(probe)
     }
 
-    /// Takes a cache's counts. The next probe is that request's own, and no further reuse.
+    /// Takes a cache's counts. The next probe is that config's own, and no further reuse.
     pub(crate) fn count_as_request(&self, builds: u64, reuses: u64) {
         self.0.probes_started.store(0, Relaxed);
         self.0.context.control.record(|stats| (stats.table_builds, stats.table_reuses) = (builds, reuses));
@@ -195,21 +199,21 @@ impl Table {
 
     /// How the table compares keys.
     pub(crate) fn key_types(&self) -> &KeyTypes {
-        &self.0.request.types
+        &self.0.config.types
     }
 
     /// Calls `visit` with the key columns and the row count of each batch, spilled ones too.
     pub(crate) fn scan_keys(&self, visit: &mut dyn FnMut(&[Conformed], usize) -> Result<()>) -> Result<()> {
-        let Shared { context, request, .. } = &*self.0;
-        let mut loader = self.0.contents()?.all_rows().loader(context.morsel());
-        while let Some(batch) = context.control.run(|| loader.next(&context.space))? {
-            visit(&request.types.conform(&batch, &request.keys, request.side)?, batch.num_rows())?;
+        let TableShared { context, config, .. } = &*self.0;
+        let mut reader = self.0.contents()?.all_rows().reader(context.morsel());
+        while let Some(batch) = context.control.run(|| reader.next(&context.spill))? {
+            visit(&config.types.conform(&batch, &config.keys, config.side)?, batch.num_rows())?;
         }
         Ok(())
     }
 }
 
-impl Shared {
+impl TableShared {
     pub fn contents(&self) -> Result<Arc<Contents>> {
         self.contents.lock().clone().ok_or_else(|| Error::state("the table's join has ended"))
     }
@@ -222,20 +226,20 @@ impl Shared {
         for_drain.ok_or_else(|| Error::state("the table's join has ended"))
     }
 
-    fn write_out(&self, contents: &Contents) -> Result<Pile> {
+    fn write_out(&self, contents: &Contents) -> Result<SpilledPartition> {
         let needs_numbers = match &self.purpose {
-            Purpose::Join(plan) => plan.numbers(plan.recipe(self.stored.side, true), self.stored.side),
+            Purpose::Join(plan) => plan.numbers(plan.spec(self.projection.side, true), self.projection.side),
             Purpose::Reuse(_) => true,
         };
-        let mut sink = Sink::new(&self.context.space);
+        let mut writer = BlockWriter::new(&self.context.spill);
         let write = |(batch, &first_row): (RecordBatch, &u64)| {
             self.context.control.check()?;
             let morsel = Morsel { batch, first_row };
-            sink.write(&if needs_numbers { self.stored.number(morsel)? } else { morsel }.batch)
+            writer.write(&if needs_numbers { self.projection.number(morsel)? } else { morsel }.batch)
         };
         contents
             .resident
-            .kept
+            .batches
             .iter()
             .map(|kept| kept.batch.clone())
             .zip(&contents.first_rows)
@@ -244,13 +248,13 @@ impl Shared {
     }
 }
 
-impl Reclaim for Shared {
+impl Reclaim for TableShared {
     fn reclaim(&self, _: usize) -> Result<usize> {
         let Some(_only_one) = self.evicting.try_lock() else { return Ok(0) };
         let Some(old) = self.contents().ok().filter(|old| old.resident.row_count > 0) else { return Ok(0) };
         let (evicted, held) = (Some(self.write_out(&old)?), old.resident.reserved_bytes());
         let empty =
-            TableBuilder::new(self.request.clone(), Vec::new(), self.context.space.budget.reservation());
+            TableBuilder::new(self.config.clone(), Vec::new(), self.context.spill.budget.reservation());
         let resident = loop {
             if let Progress::Built(table) = empty.work()? {
                 break table.into();
@@ -280,7 +284,7 @@ impl Reclaim for Shared {
 }
 
 impl Stats {
-    /// Starts a probe's figures from those of the table that it reuses.
+    /// Starts a probe's metrics from those of the table that it reuses.
     fn inherit(&mut self, table: &Self) {
         macro_rules! inherit {
             ($($name:ident),*) => { $(self.$name = table.$name;)* };

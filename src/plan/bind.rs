@@ -1,4 +1,4 @@
-//! Turns options and two schemas into a [`Plan`], or says what is wrong with them.
+//! Turns options and two schemas into a [`JoinPlan`], or says what is wrong with them.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use super::columns::{self, Columns, Origin, find, find_in};
+use super::columns::{self, InputColumns, Origin, find, find_in};
 use super::condition::Callback;
-use super::{Condition, JoinKind, Keep, Logic, Options, Pick, Plan, Recipe, Shape, Slot, Stored};
+use super::{
+    ColumnRef, Condition, JoinKind, JoinPlan, JoinSpec, JoinedColumns, Keep, NullLogic, Options,
+    OutputColumn, Projection,
+};
 use crate::key::KeyTypes;
 use crate::side::Both;
 use crate::sql::{Predicate, Resolved};
@@ -34,7 +37,7 @@ impl<T: Copy + Eq + Hash> Numbering<T> {
     }
 }
 
-impl Stored {
+impl Projection {
     /// All of a right side that joins yet unknown will probe, with its keys and their types.
     pub fn reusable(right: &SchemaRef, options: &Options) -> Result<(Self, Vec<usize>, KeyTypes)> {
         types::check_nesting(right)?;
@@ -45,12 +48,16 @@ impl Stored {
     }
 }
 
-impl Plan {
+impl JoinPlan {
     /// `reused` is the right side of a table that is built already.
-    pub fn bind(inputs: Both<&SchemaRef>, options: &Options, reused: Option<&Arc<Stored>>) -> Result<Self> {
+    pub fn bind(
+        inputs: Both<&SchemaRef>,
+        options: &Options,
+        reused: Option<&Arc<Projection>>,
+    ) -> Result<Self> {
         check_combinations(options)?;
         types::check_nesting(inputs.left).and(types::check_nesting(inputs.right))?;
-        let columns = Columns::new(inputs, options)?;
+        let columns = InputColumns::new(inputs, options)?;
         let nulls_equal = columns::nulls_equal(options, columns.keys.left.len())?;
         let mut policy = options.how.policy();
         if options.count_matches && policy.pairs && !policy.keep.left.tracks() {
@@ -66,9 +73,9 @@ impl Plan {
         let has_condition = predicate.is_some() || callback.is_some();
         let is_three_valued = matches!(options.how, JoinKind::Mark | JoinKind::NotIn) && !options.exists;
         let logic = match nulls_equal[..] {
-            _ if !is_three_valued || !nulls_equal.contains(&false) => Logic::TwoValued,
-            [_] if !has_condition => Logic::OneKey,
-            _ => Logic::General,
+            _ if !is_three_valued || !nulls_equal.contains(&false) => NullLogic::TwoValued,
+            [_] if !has_condition => NullLogic::OneKey,
+            _ => NullLogic::General,
         };
 
         let offered = columns.offered()?;
@@ -95,7 +102,7 @@ impl Plan {
                 .map(|&origin| Ok(pick(origin, &columns.field(origin, true)?, &columns, &mut joined)));
             filter = Some((predicate, picks.collect::<Result<_>>()?));
         }
-        if logic != Logic::TwoValued {
+        if logic != NullLogic::TwoValued {
             // Left rows without a match are looked at again, or joined again.
             let keys = columns.keys.left.iter().map(|&key| Origin::Input(Side::Left, key));
             let tested =
@@ -104,7 +111,10 @@ impl Plan {
         }
 
         let mut needed = Both::from_fn(|_| Numbering::new());
-        reused.iter().flat_map(|stored| &stored.columns).for_each(|&column| _ = needed.right.place(column));
+        reused
+            .iter()
+            .flat_map(|projection| &projection.columns)
+            .for_each(|&column| _ = needed.right.place(column));
         let keys =
             Both::from_fn(|side| columns.keys[side].iter().map(|&key| needed[side].place(key)).collect());
         for &origin in joined.items.iter().chain(&tested.items) {
@@ -112,28 +122,28 @@ impl Plan {
                 needed[side].place(column);
             }
         }
-        let shape = |origins: &[Origin], padded: bool| -> Result<Arc<Shape>> {
+        let shape = |origins: &[Origin], padded: bool| -> Result<Arc<JoinedColumns>> {
             let slot = |origin: &Origin| match *origin {
-                Origin::Input(side, column) => Slot::Column(side, needed[side].places[&column]),
-                Origin::Number(side) => Slot::Column(side, needed[side].items.len()),
-                Origin::Mark | Origin::Either(_) => Slot::Mark,
+                Origin::Input(side, column) => ColumnRef::Column(side, needed[side].places[&column]),
+                Origin::Number(side) => ColumnRef::Column(side, needed[side].items.len()),
+                Origin::Mark | Origin::Either(_) => ColumnRef::Mark,
             };
             let fields =
                 origins.iter().map(|&origin| columns.field(origin, padded)).collect::<Result<Vec<_>>>()?;
-            Ok(Arc::new(Shape {
+            Ok(Arc::new(JoinedColumns {
                 slots: origins.iter().map(slot).collect(),
                 schema: Schema::new(fields).into(),
             }))
         };
         let condition = has_condition
             .then(|| shape(&tested.items, false).map(|shape| Condition { shape, predicate, callback }));
-        let stored = Both::from_fn(|side| match (side, reused) {
-            (Side::Right, Some(stored)) => stored.clone(),
-            _ => Arc::new(Stored::new(side, inputs[side].clone(), needed[side].items.clone())),
+        let projection = Both::from_fn(|side| match (side, reused) {
+            (Side::Right, Some(projection)) => projection.clone(),
+            _ => Arc::new(Projection::new(side, inputs[side].clone(), needed[side].items.clone())),
         });
-        let direct = Recipe {
+        let direct = JoinSpec {
             keys,
-            schemas: Both::from_fn(|side| stored[side].numbered.clone()),
+            schemas: Both::from_fn(|side| projection[side].numbered.clone()),
             nulls_equal,
             policy,
             condition: condition.transpose()?,
@@ -143,11 +153,11 @@ impl Plan {
         let sorted = options.ordered.then(|| {
             let numbers = Side::BOTH.into_iter().filter(|&side| policy.shows(side)).map(Origin::Number);
             let origins: Vec<Origin> = joined.items.iter().copied().chain(numbers).collect();
-            shape(&origins, true).map(|shape| Arc::new(Recipe { shape, ..direct.clone() }))
+            shape(&origins, true).map(|shape| Arc::new(JoinSpec { shape, ..direct.clone() }))
         });
         Ok(Self {
             sorted: sorted.transpose()?,
-            stored,
+            projection,
             direct: Arc::new(direct),
             logic,
             filter,
@@ -165,7 +175,7 @@ fn check_combinations(options: &Options) -> Result<()> {
         )));
     }
     if options.ordered && options.build == Some(Side::Left) && !options.reorder {
-        return Err(Error::invalid("an ordered join builds the right side, so build cannot be \"left\""));
+        return Err(Error::invalid("an ordered join builds the right side, so far cannot be \"left\""));
     }
     Ok(())
 }
@@ -177,20 +187,25 @@ fn select<'a>(offered: &'a [(String, Origin)], options: &Options) -> Result<Vec<
     names.iter().map(|name| Ok(&offered[place(name)?])).collect()
 }
 
-fn pick(origin: Origin, field: &FieldRef, columns: &Columns, joined: &mut Numbering<Origin>) -> Pick {
+fn pick(
+    origin: Origin,
+    field: &FieldRef,
+    columns: &InputColumns,
+    joined: &mut Numbering<Origin>,
+) -> OutputColumn {
     match origin {
         Origin::Either(key) => {
             let places = Both::from_fn(|side| joined.place(Origin::Input(side, columns.keys[side][key])));
-            Pick::Either(places, field.data_type().clone())
+            OutputColumn::Either(places, field.data_type().clone())
         }
-        other => Pick::Slot(joined.place(other)),
+        other => OutputColumn::ColumnRef(joined.place(other)),
     }
 }
 
 fn bind_predicate(
     option: &str,
     sql: &str,
-    columns: &Columns,
+    columns: &InputColumns,
     padded: bool,
     read: &mut Numbering<Origin>,
     resolve: impl Fn(&[&str]) -> Result<Origin>,
@@ -202,7 +217,7 @@ fn bind_predicate(
     })
 }
 
-fn bind_callback(columns: &Columns, tested: &mut Numbering<Origin>) -> Result<Option<Arc<Callback>>> {
+fn bind_callback(columns: &InputColumns, tested: &mut Numbering<Origin>) -> Result<Option<Arc<Callback>>> {
     let Some(host) = columns.options.callback.clone() else { return Ok(None) };
     let wanted = Both::try_from_fn(|side| {
         let input = columns.inputs[side];
@@ -221,7 +236,7 @@ fn split(parts: &[&str]) -> (Option<Side>, String) {
     (side, parts[usize::from(side.is_some())..].join("."))
 }
 
-impl Columns<'_> {
+impl InputColumns<'_> {
     /// The column that a bare name means among the inputs `sides`, if any has it.
     fn bare(&self, name: &str, sides: &[Side]) -> Result<Option<Origin>> {
         let mut owners = sides.iter().filter(|&&side| self.inputs[side].column_with_name(name).is_some());

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
-use super::plan::number_field;
+use super::join_plan::number_field;
 use super::{JoinKind, Options};
 use crate::names::suggest;
 use crate::side::Both;
 use crate::{Error, Result, Side, array, types};
 
 /// Far above any real key; it bounds the work for each row.
-const MOST_KEYS: usize = 1024;
+const MAX_KEYS: usize = 1024;
 
 /// Where a column's values come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,8 +50,8 @@ pub(super) fn find_keys(schema: &SchemaRef, side: Side, options: &Options) -> Re
         return Err(Error::invalid("give either on, or left_on and right_on, not both"));
     }
     let names = if own.is_empty() { &options.on } else { own };
-    if names.len() > MOST_KEYS {
-        return Err(Error::invalid(format!("a join takes at most {MOST_KEYS} keys, not {}", names.len())));
+    if names.len() > MAX_KEYS {
+        return Err(Error::invalid(format!("a join takes at most {MAX_KEYS} keys, not {}", names.len())));
     }
     names.iter().map(|name| find_in(schema, side, name)).collect()
 }
@@ -67,13 +67,13 @@ pub(super) fn nulls_equal(options: &Options, keys: usize) -> Result<Vec<bool>> {
 }
 
 /// The two inputs, as one kind of join shows them.
-pub(super) struct Columns<'a> {
+pub(super) struct InputColumns<'a> {
     pub inputs: Both<&'a SchemaRef>,
     pub keys: Both<Vec<usize>>,
     pub options: &'a Options,
 }
 
-impl<'a> Columns<'a> {
+impl<'a> InputColumns<'a> {
     pub fn new(inputs: Both<&'a SchemaRef>, options: &'a Options) -> Result<Self> {
         let keys = Both::try_from_fn(|side| find_keys(inputs[side], side, options))?;
         match (options.how, keys.left.len(), keys.right.len()) {
@@ -179,7 +179,7 @@ impl<'a> Columns<'a> {
         let mut taken = HashSet::with_capacity(offered.len());
         let clashes: Vec<usize> =
             (0..offered.len()).filter(|&at| !taken.insert(offered[at].0.clone()) && at >= fixed).collect();
-        // Resuming from a name's last form keeps many equal names from taking cubic time.
+        // Resuming from a name's last encoding keeps many equal names from taking cubic time.
         let mut latest = HashMap::new();
         for at in clashes {
             let name = latest.entry(offered[at].0.clone()).or_insert_with_key(String::clone);

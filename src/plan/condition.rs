@@ -6,7 +6,7 @@ use arrow_array::{Array, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 
-use super::{PairCondition, Shape};
+use super::{JoinedColumns, PairCondition};
 use crate::array::batches::assemble;
 use crate::side::Both;
 use crate::sql::Predicate;
@@ -22,7 +22,7 @@ pub(super) struct Callback {
 #[derive(Clone, Debug)]
 pub(crate) struct Condition {
     /// The columns that it reads.
-    pub shape: Arc<Shape>,
+    pub shape: Arc<JoinedColumns>,
     pub(super) predicate: Option<Arc<Predicate>>,
     pub(super) callback: Option<Arc<Callback>>,
 }

@@ -10,14 +10,14 @@ use crate::side::{Both, Side};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum JoinKind {
-    /// Matching pairs.
+    /// ProbeTable pairs.
     #[default]
     Inner,
-    /// Matching pairs, and unmatched left rows padded with NULL.
+    /// ProbeTable pairs, and unmatched left rows padded with NULL.
     Left,
-    /// Matching pairs, and unmatched right rows padded with NULL.
+    /// ProbeTable pairs, and unmatched right rows padded with NULL.
     Right,
-    /// Matching pairs, and both sides' unmatched rows padded with NULL.
+    /// ProbeTable pairs, and both sides' unmatched rows padded with NULL.
     Full,
     /// Left rows that have a match.
     Semi,
@@ -67,8 +67,8 @@ impl JoinKind {
             Self::RightAnti => (false, Nothing, Unmatched),
             Self::Mark => (false, All, Nothing),
         };
-        let most_matches = (self == Self::Single).then_some(1);
-        Policy { pairs, keep: Both { left, right }, most_matches }
+        let max_matches = (self == Self::Single).then_some(1);
+        Policy { pairs, keep: Both { left, right }, max_matches }
     }
 }
 
@@ -107,7 +107,7 @@ pub(crate) struct Policy {
     pub pairs: bool,
     pub keep: Both<Keep>,
     /// A left row with more matches than this is an error.
-    pub most_matches: Option<u8>,
+    pub max_matches: Option<u8>,
 }
 
 impl Policy {
@@ -123,21 +123,21 @@ impl Policy {
 
     /// Whether anything depends on which rows of `side` matched.
     pub fn tracks(self, side: Side) -> bool {
-        self.keep[side].tracks() || (side == Side::Left && self.most_matches.is_some())
+        self.keep[side].tracks() || (side == Side::Left && self.max_matches.is_some())
     }
 
-    /// Whether every matching pair must be found, and not just each row's first.
+    /// Whether every probe_table pair must be found, and not just each row's first.
     pub fn visits_all_pairs(self) -> bool {
-        self.pairs || self.most_matches.is_some()
+        self.pairs || self.max_matches.is_some()
     }
 
     /// Splits the join in two that together give its rows: one that settles the rows of `side`,
     /// and one for the rest. Only the first must see all of the other side at once.
     pub fn split_off(self, side: Side) -> (Option<Self>, Option<Self>) {
-        let most = Both::with(Side::Left, self.most_matches, None);
+        let most = Both::with(Side::Left, self.max_matches, None);
         let part = |side: Side, pairs: bool| {
             let keep = Both::with(side, self.keep[side], Keep::Nothing);
-            (pairs || keep[side].tracks()).then_some(Self { pairs, keep, most_matches: most[side] })
+            (pairs || keep[side].tracks()).then_some(Self { pairs, keep, max_matches: most[side] })
         };
         (part(side, false), part(side.other(), self.pairs))
     }

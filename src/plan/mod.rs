@@ -4,17 +4,19 @@ mod bind;
 mod categories;
 mod columns;
 mod condition;
+mod join_plan;
 mod kind;
-pub(crate) mod loose;
+pub(crate) mod option_values;
 mod options;
-mod plan;
 mod resources;
 mod settings;
 
 pub(crate) use condition::Condition;
+pub(crate) use join_plan::{
+    ColumnRef, JoinPlan, JoinSpec, JoinedColumns, NullLogic, OutputColumn, Projection, null_keys,
+};
 pub use kind::JoinKind;
 pub(crate) use kind::{Keep, Policy};
 pub use options::{Options, PairCondition, Stress};
-pub(crate) use plan::{Logic, Pick, Plan, Recipe, Shape, Slot, Stored, unknowns};
 pub(crate) use resources::Resources;
 pub use settings::Settings;

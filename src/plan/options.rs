@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::{BooleanArray, RecordBatch};
 use serde::{Deserialize, Serialize};
 
-use super::{JoinKind, loose};
+use super::{JoinKind, option_values};
 use crate::{Error, Kernel, MemoryPool, Result, Side};
 
 /// What to join on, what to return, and with which resources. `None` leaves the choice to Keyweld.
@@ -20,13 +20,13 @@ use crate::{Error, Kernel, MemoryPool, Result, Side};
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// Key columns with the same name on both sides. Each appears once in the output.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub on: Vec<String>,
     /// The left key columns, when the names differ or both columns should be kept.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub left_on: Vec<String>,
     /// The right key columns, one for each of `left_on`.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub right_on: Vec<String>,
     /// The join kind.
     pub how: JoinKind,
@@ -37,10 +37,10 @@ pub struct Options {
     /// A `WHERE` in SQL on the joined rows.
     pub filter: Option<String>,
     /// The output columns by name. Empty gives only row counts; `None` gives all.
-    #[serde(deserialize_with = "loose::optional_list")]
+    #[serde(deserialize_with = "option_values::optional_list")]
     pub select: Option<Vec<String>>,
     /// Whether NULL matches NULL: one value for all keys, or one for each.
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "option_values::list")]
     pub nulls_equal: Vec<bool>,
     /// Added to a right column's name until it is unique.
     pub suffix: String,
@@ -53,21 +53,21 @@ pub struct Options {
     /// Fills [`Stats::left_rows_matched`](crate::Stats) also where the join would not know it.
     pub count_matches: bool,
     /// The side that goes into the hash table. `None` (`"auto"`) takes the smaller.
-    #[serde(deserialize_with = "loose::side_or_auto")]
+    #[serde(deserialize_with = "option_values::side_or_auto")]
     pub build: Option<Side>,
     /// The most threads at work at once. Default: the CPUs that the process may use.
     pub threads: Option<usize>,
     /// The most rows in an output batch.
     pub batch_rows: Option<usize>,
     /// The most bytes of memory. Joins without a limit share one process-wide budget.
-    #[serde(deserialize_with = "loose::size")]
+    #[serde(deserialize_with = "option_values::size")]
     pub memory_limit: Option<u64>,
     /// Whether a join that does not fit goes to disk, rather than fail.
     pub spill: bool,
     /// The folder for spill files.
     pub spill_dir: Option<PathBuf>,
     /// The most bytes in spill files at once.
-    #[serde(deserialize_with = "loose::size")]
+    #[serde(deserialize_with = "option_values::size")]
     pub disk_limit: Option<u64>,
     /// How often a spilled partition may be split again before it is joined in chunks.
     pub max_spill_rounds: Option<usize>,
@@ -166,7 +166,7 @@ impl Options {
     /// These options of a probe, completed from those that its reusable table was built with.
     pub(crate) fn for_table(&self, table: &Self) -> Result<Self> {
         if self.build == Some(Side::Left) {
-            return Err(Error::invalid("a reusable table is the right side, so build cannot be \"left\""));
+            return Err(Error::invalid("a reusable table is the right side, so far cannot be \"left\""));
         }
         let mut options = Self { build: Some(Side::Right), ..self.clone() };
         let keys = if table.on.is_empty() { &table.right_on } else { &table.on };

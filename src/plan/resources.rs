@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Options, Stress};
 use crate::memory::{self, MIB, MemoryPool, show_size};
-use crate::simd::{Level, STAGE};
+use crate::simd::{Level, VECTOR_SIZE};
 use crate::{Error, Kernel, Result};
 
 /// Smaller batches cost more in hand-overs than they save in cache misses.
@@ -17,8 +17,8 @@ const DEFAULT_BATCH_ROWS: usize = 64 * 1024;
 const DEFAULT_PREFETCH: usize = 128;
 /// Each round splits up to 512 ways, so only a hot key is still too large after these.
 const DEFAULT_SPILL_ROUNDS: usize = 4;
-const LEAST_MEMORY_LIMIT: usize = MIB;
-const MOST_THREADS: usize = 4096;
+const MIN_MEMORY_LIMIT: usize = MIB;
+const MAX_THREADS: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Resources {
@@ -58,8 +58,8 @@ impl Resources {
             Error::invalid(format!("this CPU cannot run the {kernel} kernel; it has {}", names.join(", ")))
         })?;
         let memory_limit = options.memory_limit.map(|limit| usize::try_from(limit).unwrap_or(usize::MAX));
-        if let Some(limit) = memory_limit.filter(|&limit| limit < LEAST_MEMORY_LIMIT) {
-            let (limit, least) = (show_size(limit), show_size(LEAST_MEMORY_LIMIT));
+        if let Some(limit) = memory_limit.filter(|&limit| limit < MIN_MEMORY_LIMIT) {
+            let (limit, least) = (show_size(limit), show_size(MIN_MEMORY_LIMIT));
             return Err(Error::invalid(format!(
                 "memory_limit is {limit}, below the least possible {least}; 16 MiB is enough for any join"
             )));
@@ -69,7 +69,7 @@ impl Resources {
             return Err(Error::invalid(format!("partitions must be a power of two, not {partitions}")));
         }
         Ok(Self {
-            threads: within("threads", options.threads, 1..=MOST_THREADS)?.unwrap_or_else(memory::cpus),
+            threads: within("threads", options.threads, 1..=MAX_THREADS)?.unwrap_or_else(memory::cpus),
             batch_rows: within("batch_rows", options.batch_rows, 1..=u32::MAX as usize)?
                 .unwrap_or(DEFAULT_BATCH_ROWS),
             memory_limit,
@@ -82,7 +82,7 @@ impl Resources {
             kernel,
             level,
             partitions,
-            prefetch: within("prefetch", options.prefetch, 0..=STAGE)?.unwrap_or(DEFAULT_PREFETCH),
+            prefetch: within("prefetch", options.prefetch, 0..=VECTOR_SIZE)?.unwrap_or(DEFAULT_PREFETCH),
             queue_depth: within("queue_depth", options.queue_depth, 1..=1 << 16)?,
             // 53 bits survive a trip through TOML or JSON.
             seed: options.seed.unwrap_or_else(|| RandomState::new().hash_one(0) >> 11),

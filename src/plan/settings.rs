@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Options, loose};
+use super::{Options, option_values};
 use crate::{Error, Kernel, Result};
 
 const FORMAT_VERSION: i64 = 1;
@@ -16,10 +16,10 @@ const FORMAT_VERSION: i64 = 1;
 pub struct Settings {
     pub threads: Option<usize>,
     pub batch_rows: Option<usize>,
-    #[serde(deserialize_with = "loose::size")]
+    #[serde(deserialize_with = "option_values::size")]
     pub memory_limit: Option<u64>,
     pub spill_dir: Option<PathBuf>,
-    #[serde(deserialize_with = "loose::size")]
+    #[serde(deserialize_with = "option_values::size")]
     pub disk_limit: Option<u64>,
     pub max_spill_rounds: Option<usize>,
     pub kernel: Option<Kernel>,

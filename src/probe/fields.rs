@@ -7,12 +7,12 @@ use arrow_array::{ArrayRef, BooleanArray, make_array};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 
-use super::Delivery;
+use super::OutputConfig;
 use crate::Result;
-use crate::array::raw::{FarText, Picked, fixed_array, read, text_array, widen};
-use crate::hashtable::{Field, Form, RowLayout};
-use crate::memory::Growing;
-use crate::simd::{Level, STAGE, pack_flags, vectorized, with_const};
+use crate::array::raw::{RowSelection, TextRef, fixed_array, read, text_array, widen};
+use crate::hashtable::{FieldEncoding, RowField, RowLayout};
+use crate::memory::PooledBuffer;
+use crate::simd::{Level, VECTOR_SIZE, pack_flags, vectorized, with_const};
 
 /// Appends a bit for each item, set where its `flag` is not 0.
 #[inline(always)]
@@ -22,8 +22,8 @@ pub(super) fn append_flags<T: Copy>(
     items: &[T],
     flag: impl Fn(T) -> u8,
 ) {
-    let (mut bytes, mut words) = ([0; STAGE], [0; STAGE / 64]);
-    vectorized!(level, simd => for items in items.chunks(STAGE) {
+    let (mut bytes, mut words) = ([0; VECTOR_SIZE], [0; VECTOR_SIZE / 64]);
+    vectorized!(level, simd => for items in items.chunks(VECTOR_SIZE) {
         bytes.iter_mut().zip(items).for_each(|(byte, &item)| *byte = flag(item));
         for (word, bytes) in words.iter_mut().zip(bytes[..items.len()].chunks(64)) {
             *word = pack_flags(simd, bytes).to_le();
@@ -42,8 +42,8 @@ pub(super) struct FieldsBuilder {
 }
 
 impl FieldsBuilder {
-    pub fn new(fields: &[Field]) -> Self {
-        let bits = fields.iter().flat_map(|field| [field.valid_bit, field.form.bit()]).flatten();
+    pub fn new(fields: &[RowField]) -> Self {
+        let bits = fields.iter().flat_map(|field| [field.valid_bit, field.encoding.bit()]).flatten();
         let builders = fields.iter().map(|_| FieldBuilder::new()).collect();
         Self { builders, bit_bytes: bits.map(|bit| (bit / 8, Vec::new())).collect() }
     }
@@ -51,11 +51,11 @@ impl FieldsBuilder {
     /// Rows start to load `ahead` further on, a few before each field, so that copying hides the wait.
     pub fn append(
         &mut self,
-        fields: &[Field],
+        fields: &[RowField],
         layout: &RowLayout,
-        rows: Picked,
+        rows: RowSelection,
         ahead: usize,
-        delivery: &Delivery,
+        output_config: &OutputConfig,
         expected_rows: usize,
     ) -> Result<()> {
         let len = rows.len();
@@ -77,14 +77,14 @@ impl FieldsBuilder {
                 if ahead > 0 {
                     later.part(index * share..(index + 1) * share).prefetch();
                 }
-                builder.append(field, some, delivery, expected_rows)?;
+                builder.append(field, some, output_config, expected_rows)?;
             }
             for (byte, out) in &mut self.bit_bytes {
-                widen(delivery.level, some, layout.bits + byte, (1, 1), &mut out[first..]);
+                widen(output_config.level, some, layout.bits + byte, (1, 1), &mut out[first..]);
             }
         }
         for (builder, field) in self.builders.iter_mut().zip(fields) {
-            builder.append_bits(field, delivery.level, |bit| &self.bit_bytes[&(bit / 8)]);
+            builder.append_bits(field, output_config.level, |bit| &self.bit_bytes[&(bit / 8)]);
         }
         Ok(())
     }
@@ -92,8 +92,8 @@ impl FieldsBuilder {
 
 pub(super) struct FieldBuilder {
     /// Fixed-width values, or the offsets of text.
-    values: Growing,
-    text: Growing,
+    values: PooledBuffer,
+    text: PooledBuffer,
     flags: BooleanBufferBuilder,
     valid: BooleanBufferBuilder,
 }
@@ -101,12 +101,12 @@ pub(super) struct FieldBuilder {
 impl FieldBuilder {
     fn new() -> Self {
         let (flags, valid) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
-        Self { values: Growing::default(), text: Growing::default(), flags, valid }
+        Self { values: PooledBuffer::default(), text: PooledBuffer::default(), flags, valid }
     }
 
     /// Appends the field's bits, given the byte of each row that holds a bit.
-    fn append_bits<'a>(&mut self, field: &Field, level: Level, bytes_of: impl Fn(usize) -> &'a [u8]) {
-        for (bits, bit) in [(&mut self.valid, field.valid_bit), (&mut self.flags, field.form.bit())] {
+    fn append_bits<'a>(&mut self, field: &RowField, level: Level, bytes_of: impl Fn(usize) -> &'a [u8]) {
+        for (bits, bit) in [(&mut self.valid, field.valid_bit), (&mut self.flags, field.encoding.bit())] {
             if let Some(bit) = bit {
                 append_flags(level, bits, bytes_of(bit), |byte| byte & 1 << (bit % 8));
             }
@@ -116,36 +116,37 @@ impl FieldBuilder {
     /// Appends all of the field but its bits.
     fn append(
         &mut self,
-        field: &Field,
-        rows: Picked,
-        delivery: &Delivery,
+        field: &RowField,
+        rows: RowSelection,
+        output_config: &OutputConfig,
         expected_rows: usize,
     ) -> Result<()> {
-        let (len, recycler, level) = (rows.len(), &delivery.recycler, delivery.level);
-        match field.form {
-            Form::Flag { .. } => {}
-            Form::Fixed { offset, width, stored } | Form::Codes { offset, width: width @ stored, .. } => {
-                let out = self.values.extend(recycler, len * width, expected_rows * width)?;
+        let (len, buffer_pool, level) = (rows.len(), &output_config.buffer_pool, output_config.level);
+        match field.encoding {
+            FieldEncoding::Flag { .. } => {}
+            FieldEncoding::Fixed { offset, width, stored }
+            | FieldEncoding::Codes { offset, width: width @ stored, .. } => {
+                let out = self.values.extend(buffer_pool, len * width, expected_rows * width)?;
                 widen(level, rows, offset, (stored, width), out);
             }
-            Form::Short { offset, words } => {
+            FieldEncoding::Short { offset, words } => {
                 let start = self.text.len();
-                let ends = Self::new_ends(&mut self.values, len, delivery, expected_rows)?;
-                let out = self.text.extend(recycler, len * 8 * words, expected_rows * 8 * words)?;
+                let ends = Self::new_ends(&mut self.values, len, output_config, expected_rows)?;
+                let out = self.text.extend(buffer_pool, len * 8 * words, expected_rows * 8 * words)?;
                 let used = with_const!(BYTES = 8 * words; 8 | 16 | 24 | 32 | 40 | 48 | 56 | 64 => {
                     gather_short::<BYTES>(rows, offset, start, ends, out)
                 });
                 self.text.truncate(start + used);
             }
-            Form::Far { offset } => {
-                let texts = || rows.iter().map(|row| read::<FarText>(row, offset));
+            FieldEncoding::Reference { offset } => {
+                let texts = || rows.iter().map(|row| read::<TextRef>(row, offset));
                 let (start, bytes) = (
                     self.text.len(),
                     texts().inspect(|text| text.prefetch()).map(|text| text.len).sum::<usize>(),
                 );
-                let ends = Self::new_ends(&mut self.values, len, delivery, expected_rows)?;
-                let expected = (bytes / len + 1).saturating_mul(expected_rows).min(delivery.size.bytes);
-                let (out, mut used) = (self.text.extend(recycler, bytes, expected)?, 0);
+                let ends = Self::new_ends(&mut self.values, len, output_config, expected_rows)?;
+                let expected = (bytes / len + 1).saturating_mul(expected_rows).min(output_config.size.bytes);
+                let (out, mut used) = (self.text.extend(buffer_pool, bytes, expected)?, 0);
                 for (text, end) in texts().zip(ends) {
                     // SAFETY: the field was written from a batch that the table keeps, or is the padding's zeros.
                     out[used..used + text.len].copy_from_slice(unsafe { text.bytes() });
@@ -159,20 +160,20 @@ impl FieldBuilder {
 
     /// Room for where `len` more values end, after the offset 0 that the first starts at.
     fn new_ends<'a>(
-        offsets: &'a mut Growing,
+        offsets: &'a mut PooledBuffer,
         len: usize,
-        delivery: &Delivery,
+        output_config: &OutputConfig,
         expected_rows: usize,
     ) -> Result<&'a mut [i32]> {
         if offsets.len() == 0 {
-            offsets.extend(&delivery.recycler, 4, 4 * expected_rows + 4)?.fill(0);
+            offsets.extend(&output_config.buffer_pool, 4, 4 * expected_rows + 4)?.fill(0);
         }
-        Ok(bytemuck::cast_slice_mut(offsets.extend(&delivery.recycler, 4 * len, 0)?))
+        Ok(bytemuck::cast_slice_mut(offsets.extend(&output_config.buffer_pool, 4 * len, 0)?))
     }
 
     pub fn finish(
         mut self,
-        field: &Field,
+        field: &RowField,
         data_type: &DataType,
         not_padded: Option<&NullBuffer>,
     ) -> Result<ArrayRef> {
@@ -180,16 +181,16 @@ impl FieldBuilder {
         let nulls =
             field.valid_bit.map(|_| NullBuffer::new(self.valid.finish())).or_else(|| not_padded.cloned());
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
-        match (&field.form, data_type) {
-            (Form::Flag { .. }, _) => Ok(Arc::new(BooleanArray::new(self.flags.finish(), nulls))),
-            (Form::Codes { values, .. }, DataType::Dictionary(code, _)) => {
+        match (&field.encoding, data_type) {
+            (FieldEncoding::Flag { .. }, _) => Ok(Arc::new(BooleanArray::new(self.flags.finish(), nulls))),
+            (FieldEncoding::Codes { values, .. }, DataType::Dictionary(code, _)) => {
                 let codes = fixed_array(code, self.values.into_buffer(), nulls)?.to_data().into_builder();
                 Ok(make_array(codes.data_type(data_type.clone()).child_data(vec![values.to_data()]).build()?))
             }
-            (Form::Fixed { .. } | Form::Codes { .. }, _) => {
+            (FieldEncoding::Fixed { .. } | FieldEncoding::Codes { .. }, _) => {
                 fixed_array(data_type, self.values.into_buffer(), nulls)
             }
-            (Form::Short { .. } | Form::Far { .. }, _) => {
+            (FieldEncoding::Short { .. } | FieldEncoding::Reference { .. }, _) => {
                 let count = self.values.len() / 4;
                 let offsets = ScalarBuffer::new(self.values.into_buffer(), 0, count);
                 // SAFETY: each value is a whole copy of one of this type, and a batch's bytes fit in an offset.
@@ -201,7 +202,7 @@ impl FieldBuilder {
 
 /// Copies each value with its padding, and lets the next overwrite that. Returns the bytes used.
 fn gather_short<const BYTES: usize>(
-    rows: Picked,
+    rows: RowSelection,
     offset: usize,
     start: usize,
     ends: &mut [i32],

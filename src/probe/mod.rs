@@ -1,83 +1,88 @@
 //! From lookups to joined rows: what matches, what each kind of join emits, and its columns.
 //!
-//! The side whose batch is being worked through is the *near* one; the table's is the *far* one.
+//! The side whose batch is being worked through is the *probe* one; the table's is the *build* one.
 
-mod emitter;
+mod batch_builder;
+mod batch_probe;
 mod fields;
-mod finder;
-mod marks;
+mod key_lookup;
+mod matched;
 mod pairs;
-mod pass;
-mod settle;
+mod unmatched;
 
 use std::sync::Arc;
 
-pub(crate) use emitter::{Delivery, Sources};
-pub(crate) use marks::Marks;
-pub(crate) use pass::Pass;
-pub(crate) use settle::Settle;
+pub(crate) use batch_builder::{ColumnSources, OutputConfig};
+pub(crate) use batch_probe::BatchProbe;
+pub(crate) use matched::MatchedBitmap;
+pub(crate) use unmatched::EmitUnmatched;
 
 use crate::hashtable::{HashTable, Lookup};
 use crate::key::KeyScratch;
-use crate::plan::Recipe;
-use crate::simd::{Flags, STAGE};
+use crate::plan::JoinSpec;
+use crate::simd::{Flags, VECTOR_SIZE};
 use crate::{Result, Side};
 
-/// One recipe against one table: what all the passes of a probe share.
-pub(crate) struct Matching {
+/// One spec against one table: what all the passes of a probe share.
+pub(crate) struct ProbeTable {
     pub table: Arc<HashTable>,
-    pub recipe: Arc<Recipe>,
-    pub near: Side,
+    pub spec: Arc<JoinSpec>,
+    pub probe: Side,
     /// Present if anything depends on which of the table's rows matched.
-    pub marks: Option<Arc<Marks>>,
-    output: Arc<Sources>,
-    tested: Option<Arc<Sources>>,
+    pub marks: Option<Arc<MatchedBitmap>>,
+    output: Arc<ColumnSources>,
+    tested: Option<Arc<ColumnSources>>,
 }
 
-impl Matching {
+impl ProbeTable {
     pub fn new(
         table: Arc<HashTable>,
-        recipe: Arc<Recipe>,
-        near: Side,
-        marks: Option<Arc<Marks>>,
-        delivery: &Delivery,
+        spec: Arc<JoinSpec>,
+        probe: Side,
+        marks: Option<Arc<MatchedBitmap>>,
+        output_config: &OutputConfig,
     ) -> Result<Arc<Self>> {
-        let far = recipe.policy.pairs.then_some(&table);
-        let output =
-            Sources::new(&recipe.shape, near, far, recipe.policy.pads(near.other()), delivery.clone())?;
-        let delivery = delivery.with_rows(pairs::MOST_PAIRS);
-        let tested = recipe
+        let build = spec.policy.pairs.then_some(&table);
+        let output = ColumnSources::new(
+            &spec.shape,
+            probe,
+            build,
+            spec.policy.pads(probe.other()),
+            output_config.clone(),
+        )?;
+        let output_config = output_config.with_rows(pairs::MAX_PAIRS);
+        let tested = spec
             .condition
             .as_ref()
-            .map(|condition| Sources::new(&condition.shape, near, Some(&table), false, delivery));
-        Ok(Arc::new(Self { tested: tested.transpose()?, table, recipe, near, marks, output }))
+            .map(|condition| ColumnSources::new(&condition.shape, probe, Some(&table), false, output_config));
+        Ok(Arc::new(Self { tested: tested.transpose()?, table, spec, probe, marks, output }))
     }
 }
 
 /// A lane's working memory. A pass must be given the same one at each step.
-pub(crate) struct Scratch {
+pub(crate) struct ProbeScratch {
     keys: KeyScratch,
     pub lookup: Box<Lookup>,
-    hits: pairs::Hits,
+    candidates: pairs::Candidates,
     pairs: Box<pairs::Pairs>,
     spare: Box<pairs::Pairs>,
-    /// Which near rows of the stage have matched.
+    /// Which probe rows of the vector have matched.
     matched: Flags,
-    /// Left rows that were settled as matched, until the figures take them.
+    /// Left rows that were settled as matched, until the metrics take them.
     pub left_matched: usize,
     /// No other scratch of the probe has this number.
     lane: usize,
 }
 
-impl Scratch {
+impl ProbeScratch {
     pub fn new(lane: usize) -> Box<Self> {
         Box::new(Self {
             keys: KeyScratch::default(),
             lookup: Lookup::new(),
-            hits: pairs::Hits::new(),
+            candidates: pairs::Candidates::new(),
             pairs: pairs::Pairs::new(),
             spare: pairs::Pairs::new(),
-            matched: [0; STAGE],
+            matched: [0; VECTOR_SIZE],
             left_matched: 0,
             lane,
         })

@@ -11,11 +11,11 @@ pub use kernel::Kernel;
 pub(crate) use select::{SLACK, compress, pack_flags, positions};
 
 /// Rows go through each step of a kernel this many at a time, so that its scratch stays in L1.
-pub(crate) const STAGE: usize = 1024;
+pub(crate) const VECTOR_SIZE: usize = 1024;
 
 /// The numbers from 0 on, for as many rows as any step takes.
-pub(crate) static IOTA: [u32; 4 * STAGE] = {
-    let (mut rows, mut row) = ([0; 4 * STAGE], 0);
+pub(crate) static IOTA: [u32; 4 * VECTOR_SIZE] = {
+    let (mut rows, mut row) = ([0; 4 * VECTOR_SIZE], 0);
     while row < rows.len() {
         rows[row] = row as u32;
         row += 1;
@@ -23,8 +23,8 @@ pub(crate) static IOTA: [u32; 4 * STAGE] = {
     rows
 };
 
-/// One byte for each row of a stage, 0 or 1. Loops over bytes vectorise; loops over bits do not.
-pub(crate) type Flags = [u8; STAGE];
+/// One byte for each row of a vector, 0 or 1. Loops over bytes vectorise; loops over bits do not.
+pub(crate) type Flags = [u8; VECTOR_SIZE];
 
 /// Evaluates an expression in code that is compiled for the instruction set of `$level`.
 /// `fearless_simd::dispatch!` would also compile it for two levels of SSE that no kernel uses.

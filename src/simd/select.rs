@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, mask32x8, mask32x16, u8x16, u8x64, u32x8, u32x16};
 
-use super::STAGE;
+use super::VECTOR_SIZE;
 
 /// Lists are written a vector at a time, so they need this much room past their end.
 pub(crate) const SLACK: usize = 16;
@@ -37,7 +37,7 @@ pub(crate) fn positions<S: Simd>(simd: S, flags: &[u8], out: &mut [u32]) -> usiz
         }
         return len;
     }
-    for (first, flags) in (0..STAGE as u32).step_by(64).zip(flags.chunks(64)) {
+    for (first, flags) in (0..VECTOR_SIZE as u32).step_by(64).zip(flags.chunks(64)) {
         let mut bits = pack_flags(simd, flags);
         if has_compress(simd) {
             let mut indices = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) + first;

@@ -13,13 +13,14 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, SchemaRef};
 
-use super::Space;
-use crate::array::batches::{assemble, concat, rebuild, weight};
+use super::SpillContext;
+use crate::array::batches::{assemble, byte_size, concat, rebuild};
 use crate::array::raw::{
-    Fixed, RowStore, Text, fixed_array, fixed_width, gather_bits, is_text, read, take_rows, text_array, widen,
+    Fixed, StridedRows, Text, fixed_array, fixed_width, gather_bits, is_text, read, take_rows, text_array,
+    widen,
 };
-use crate::memory::{Growing, Recycler};
-use crate::simd::{Level, STAGE, vectorized};
+use crate::memory::{BufferPool, PooledBuffer};
+use crate::simd::{Level, VECTOR_SIZE, vectorized};
 use crate::{Error, ErrorKind, Result, array};
 
 const LENGTH_BYTES: usize = size_of::<i32>();
@@ -30,8 +31,8 @@ const COLUMN_HEAD_BYTES: usize = 2;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Part {
     pub rows: usize,
-    /// About what the rows weigh in a batch.
-    pub weight: usize,
+    /// About what the rows count_fitting in a batch.
+    pub byte_size: usize,
     pub len: usize,
 }
 
@@ -40,14 +41,14 @@ pub(super) fn is_flat(data_type: &DataType) -> bool {
     fixed_width(data_type).is_some() || is_text(data_type)
 }
 
-enum Values {
+enum FlatValues {
     /// With the bytes of each value that are stored.
     Fixed(Fixed, usize),
     Text(Text),
 }
 
 struct Flat<'a> {
-    values: Values,
+    values: FlatValues,
     nulls: Option<&'a NullBuffer>,
 }
 
@@ -55,16 +56,16 @@ impl<'a> Flat<'a> {
     fn of(level: Level, array: &'a ArrayRef) -> Option<Self> {
         let narrowed = |fixed: Fixed| {
             let stored = vectorized!(level, _ => fixed.significant_bytes());
-            Values::Fixed(fixed, stored)
+            FlatValues::Fixed(fixed, stored)
         };
-        let values = Fixed::of(array).map(narrowed).or_else(|| Text::of(array).map(Values::Text));
+        let values = Fixed::of(array).map(narrowed).or_else(|| Text::of(array).map(FlatValues::Text));
         Some(Self { values: values.filter(|_| is_flat(array.data_type()))?, nulls: array.nulls() })
     }
 
     fn encoded_len(&self, rows: &[u32]) -> usize {
         let values = match &self.values {
-            Values::Fixed(_, stored) => rows.len() * stored,
-            Values::Text(text) => rows.iter().map(|&row| LENGTH_BYTES + self.text(text, row).1).sum(),
+            FlatValues::Fixed(_, stored) => rows.len() * stored,
+            FlatValues::Text(text) => rows.iter().map(|&row| LENGTH_BYTES + self.text(text, row).1).sum(),
         };
         COLUMN_HEAD_BYTES + self.nulls.map_or(0, |_| rows.len().div_ceil(8)) + values
     }
@@ -72,10 +73,10 @@ impl<'a> Flat<'a> {
     /// How much more each value takes in a batch than in a block.
     fn saved_bytes(&self) -> usize {
         match &self.values {
-            Values::Fixed(fixed, stored) => fixed.width - stored,
-            Values::Text(Text::Large(..)) => size_of::<i64>() - LENGTH_BYTES,
-            Values::Text(Text::Views(_)) => size_of::<u128>() - LENGTH_BYTES,
-            Values::Text(_) => 0,
+            FlatValues::Fixed(fixed, stored) => fixed.width - stored,
+            FlatValues::Text(Text::Large(..)) => size_of::<i64>() - LENGTH_BYTES,
+            FlatValues::Text(Text::Views(_)) => size_of::<u128>() - LENGTH_BYTES,
+            FlatValues::Text(_) => 0,
         }
     }
 
@@ -97,11 +98,11 @@ impl<'a> Flat<'a> {
         (head[0], head[1]) = (self.nulls.is_some().into(), 0);
         head[COLUMN_HEAD_BYTES..].copy_from_slice(bits);
         match &self.values {
-            Values::Fixed(fixed, stored) => {
+            FlatValues::Fixed(fixed, stored) => {
                 head[1] = *stored as u8;
                 fixed.gather_narrow(*stored, rows, out);
             }
-            Values::Text(text) => {
+            FlatValues::Text(text) => {
                 let ((lengths, out), mut used) = (out.split_at_mut(LENGTH_BYTES * rows.len()), 0);
                 for (length, &row) in lengths.as_chunks_mut().0.iter_mut().zip(rows) {
                     let (bytes, len) = self.text(text, row);
@@ -122,10 +123,10 @@ impl<'a> Flat<'a> {
 pub(super) fn encode(
     batch: &RecordBatch,
     lists: &[&[u32]],
-    bytes: &mut Growing,
-    space: &Space,
+    bytes: &mut PooledBuffer,
+    spill: &SpillContext,
 ) -> Result<Vec<Part>> {
-    let flat: Vec<Flat> = batch.columns().iter().filter_map(|array| Flat::of(space.level, array)).collect();
+    let flat: Vec<Flat> = batch.columns().iter().filter_map(|array| Flat::of(spill.level, array)).collect();
     let others = (0..batch.num_columns()).filter(|&index| !is_flat(batch.column(index).data_type()));
     let others = batch.project(&others.collect::<Vec<_>>())?;
     // A column at a time, here and below, so that it stays in cache while every block takes rows from it.
@@ -137,24 +138,24 @@ pub(super) fn encode(
             "a text or binary value of 1 GiB or more cannot be spilled",
         ));
     }
-    let (mut parts, mut cursors, recycler) = (Vec::new(), Vec::new(), &space.recycler);
-    let expected = lens.iter().flatten().sum::<usize>() + PART_HEAD_BYTES * lists.len() + weight(&others);
+    let (mut parts, mut cursors, buffer_pool) = (Vec::new(), Vec::new(), &spill.buffer_pool);
+    let expected = lens.iter().flatten().sum::<usize>() + PART_HEAD_BYTES * lists.len() + byte_size(&others);
     let saved_bytes: usize = flat.iter().map(Flat::saved_bytes).sum();
     for (part, rows) in lists.iter().enumerate() {
         let (start, flat_len) = (bytes.len(), lens.iter().map(|lens| lens[part]).sum::<usize>());
         cursors.push(start + PART_HEAD_BYTES);
-        let out = bytes.extend(recycler, PART_HEAD_BYTES + flat_len, expected)?;
+        let out = bytes.extend(buffer_pool, PART_HEAD_BYTES + flat_len, expected)?;
         out[..PART_HEAD_BYTES].copy_from_slice(&(rows.len() as u32).to_ne_bytes());
         if others.num_columns() > 0 {
-            let some = copy_rows(&others, rows, recycler)?;
-            let mut writer = StreamWriter::try_new(Appender(bytes, recycler), some.schema_ref())?;
+            let some = copy_rows(&others, rows, buffer_pool)?;
+            let mut writer = StreamWriter::try_new(Appender(bytes, buffer_pool), some.schema_ref())?;
             writer.write(&some)?;
         }
         let len = bytes.len() - start;
-        parts.push(Part { rows: rows.len(), weight: len + saved_bytes * rows.len(), len });
+        parts.push(Part { rows: rows.len(), byte_size: len + saved_bytes * rows.len(), len });
     }
     for (flat, lens) in flat.iter().zip(&lens) {
-        if let Values::Fixed(fixed, _) = &flat.values
+        if let FlatValues::Fixed(fixed, _) = &flat.values
             && 4 * parts.iter().map(|part| part.rows).sum::<usize>() > batch.num_rows()
         {
             // The parts' reads are too scattered for the hardware to prefetch.
@@ -168,7 +169,7 @@ pub(super) fn encode(
     Ok(parts)
 }
 
-struct Appender<'a>(&'a mut Growing, &'a Arc<Recycler>);
+struct Appender<'a>(&'a mut PooledBuffer, &'a Arc<BufferPool>);
 
 impl std::io::Write for Appender<'_> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
@@ -182,10 +183,14 @@ impl std::io::Write for Appender<'_> {
 }
 
 /// Some rows of a batch, sharing no memory with it.
-pub(super) fn copy_rows(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycler>) -> Result<RecordBatch> {
+pub(super) fn copy_rows(
+    batch: &RecordBatch,
+    rows: &[u32],
+    buffer_pool: &Arc<BufferPool>,
+) -> Result<RecordBatch> {
     let rows = UInt32Array::from(rows.to_vec());
     rebuild(batch, rows.len(), |index| {
-        let taken = take_rows(batch.column(index), &rows, recycler)?;
+        let taken = take_rows(batch.column(index), &rows, buffer_pool)?;
         let is_view = matches!(taken.data_type(), DataType::Utf8View | DataType::BinaryView);
         Ok(if is_flat(taken.data_type()) && !is_view { taken } else { array::compact(&taken) })
     })
@@ -194,9 +199,9 @@ pub(super) fn copy_rows(batch: &RecordBatch, rows: &[u32], recycler: &Arc<Recycl
 /// One flat column of several blocks.
 struct FlatBuilder<'a> {
     data_type: &'a DataType,
-    /// Values of one width, or the offsets of `text`.
-    values: Growing,
-    text: Growing,
+    /// FlatValues of one width, or the offsets of `text`.
+    values: PooledBuffer,
+    text: PooledBuffer,
     /// It ends with the last block that had NULLs.
     valid: BooleanBufferBuilder,
 }
@@ -219,7 +224,7 @@ impl FlatBuilder<'_> {
 /// Joins blocks into batches that share no memory with them.
 pub(super) struct Decoder<'a> {
     schema: &'a SchemaRef,
-    space: &'a Space,
+    spill: &'a SpillContext,
     all_rows: usize,
     rows: usize,
     flat: Vec<FlatBuilder<'a>>,
@@ -227,16 +232,16 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(schema: &'a SchemaRef, all_rows: usize, space: &'a Space) -> Self {
+    pub fn new(schema: &'a SchemaRef, all_rows: usize, spill: &'a SpillContext) -> Self {
         let types =
             schema.fields().iter().map(|field| field.data_type()).filter(|data_type| is_flat(data_type));
         let builder = |data_type| FlatBuilder {
             data_type,
-            values: Growing::default(),
-            text: Growing::default(),
+            values: PooledBuffer::default(),
+            text: PooledBuffer::default(),
             valid: BooleanBufferBuilder::new(0),
         };
-        Self { schema, space, all_rows, rows: 0, flat: types.map(builder).collect(), others: Vec::new() }
+        Self { schema, spill, all_rows, rows: 0, flat: types.map(builder).collect(), others: Vec::new() }
     }
 
     pub fn add(&mut self, mut block: &[u8]) -> Result<()> {
@@ -249,7 +254,7 @@ impl<'a> Decoder<'a> {
     fn add_part(&mut self, block: &mut &[u8]) -> Result<()> {
         let cut_short = || Error::new(ErrorKind::Internal, "a spill block is cut short");
         let mut next = |len| block.split_off(..len).ok_or_else(cut_short);
-        let (recycler, all_rows) = (&self.space.recycler, self.all_rows);
+        let (buffer_pool, all_rows) = (&self.spill.buffer_pool, self.all_rows);
         let rows = read::<u32>(next(PART_HEAD_BYTES)?, 0) as usize;
         for FlatBuilder { data_type, values, text, valid } in &mut self.flat {
             let [has_nulls, stored]: [u8; COLUMN_HEAD_BYTES] = read(next(COLUMN_HEAD_BYTES)?, 0);
@@ -259,19 +264,19 @@ impl<'a> Decoder<'a> {
             }
             if let Some(width) = fixed_width(data_type) {
                 let (stride, out) =
-                    (usize::from(stored), values.extend(recycler, rows * width, all_rows * width)?);
+                    (usize::from(stored), values.extend(buffer_pool, rows * width, all_rows * width)?);
                 for (bytes, out) in
-                    next(rows * stride)?.chunks(STAGE * stride).zip(out.chunks_mut(STAGE * width))
+                    next(rows * stride)?.chunks(VECTOR_SIZE * stride).zip(out.chunks_mut(VECTOR_SIZE * width))
                 {
-                    let stage = RowStore { bytes, stride }.pick_range(0..bytes.len() / stride);
-                    widen(self.space.level, stage, 0, (stride, width), out);
+                    let vector = StridedRows { bytes, stride }.pick_range(0..bytes.len() / stride);
+                    widen(self.spill.level, vector, 0, (stride, width), out);
                 }
                 continue;
             }
             if self.rows == 0 {
-                values.extend(recycler, LENGTH_BYTES, LENGTH_BYTES * (all_rows + 1))?.fill(0);
+                values.extend(buffer_pool, LENGTH_BYTES, LENGTH_BYTES * (all_rows + 1))?.fill(0);
             }
-            let (ends, mut end) = (values.extend(recycler, LENGTH_BYTES * rows, 0)?, text.len() as i32);
+            let (ends, mut end) = (values.extend(buffer_pool, LENGTH_BYTES * rows, 0)?, text.len() as i32);
             for (out, length) in
                 ends.as_chunks_mut().0.iter_mut().zip(next(LENGTH_BYTES * rows)?.as_chunks().0)
             {
@@ -282,9 +287,9 @@ impl<'a> Decoder<'a> {
             let expected = if rows == all_rows {
                 len
             } else {
-                (len * all_rows / rows * 9 / 8).min(self.space.morsel.bytes)
+                (len * all_rows / rows * 9 / 8).min(self.spill.morsel.bytes)
             };
-            text.extend(recycler, len, expected)?.copy_from_slice(next(len)?);
+            text.extend(buffer_pool, len, expected)?.copy_from_slice(next(len)?);
         }
         self.rows += rows;
         if self.flat.len() < self.schema.fields().len() {

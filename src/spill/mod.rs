@@ -1,34 +1,34 @@
 //! Rows on disk: the files, how rows are divided among them, and how they come back.
 
+mod build_buffer;
 mod codec;
-mod intake;
-mod pile;
-mod router;
-mod sorter;
-mod spool;
-mod store;
+mod files;
+mod partition;
+mod partition_writer;
+mod partitioner;
+mod sort;
 mod victims;
 
 use std::sync::Arc;
 
-pub(crate) use intake::{Admitted, Intake, Spilled};
-pub(crate) use pile::{Loader, Partitioned, Piece, Pile, Sink};
-pub(crate) use router::{Destination, Router, most_partitions};
-pub(crate) use sorter::{Merge, RunWriter};
-pub(crate) use spool::Spool;
-pub(crate) use store::{DiskUse, Store};
+pub(crate) use build_buffer::{BufferedRows, BuildBuffer, SpilledBuild};
+pub(crate) use files::{DiskUse, SpillFiles};
+pub(crate) use partition::{BlockReader, BlockWriter, PartitionBlocks, SpillBlock, SpilledPartition};
+pub(crate) use partition_writer::PartitionWriter;
+pub(crate) use partitioner::{Destination, Partitioner, max_partitions};
+pub(crate) use sort::{Merge, RunWriter};
 
-use crate::array::batches::Size;
-use crate::memory::{Budget, Recycler};
+use crate::array::batches::BatchSize;
+use crate::memory::{Budget, BufferPool};
 use crate::simd::Level;
 
 /// What all of a join's spilling shares.
-pub(crate) struct Space {
-    pub store: Store,
+pub(crate) struct SpillContext {
+    pub store: SpillFiles,
     pub budget: Arc<Budget>,
-    pub recycler: Arc<Recycler>,
+    pub buffer_pool: Arc<BufferPool>,
     /// The most that one thread writes or reads at once.
-    pub morsel: Size,
+    pub morsel: BatchSize,
     pub level: Level,
     /// For tests: a table of more rows does not fit, and nothing else is kept in memory.
     pub table_rows: Option<usize>,
@@ -36,9 +36,9 @@ pub(crate) struct Space {
     pub constant_hash: bool,
 }
 
-impl Space {
+impl SpillContext {
     /// A table of more rows does not fit, whatever the memory.
-    pub fn most_table_rows(&self) -> usize {
-        self.table_rows.unwrap_or(crate::hashtable::MOST_ROWS)
+    pub fn max_table_rows(&self) -> usize {
+        self.table_rows.unwrap_or(crate::hashtable::MAX_ROWS)
     }
 }

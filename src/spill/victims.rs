@@ -2,10 +2,10 @@
 
 use arrow_array::RecordBatch;
 
-use super::{Destination, Router, Space};
+use super::{Destination, Partitioner, SpillContext};
 use crate::Result;
-use crate::hashtable::Request;
-use crate::simd::STAGE;
+use crate::hashtable::TableConfig;
+use crate::simd::VECTOR_SIZE;
 
 const SAMPLED_BATCHES: usize = 16;
 /// Under one partition in this many, what stays is such slivers of each batch that it costs more than it saves.
@@ -13,16 +13,21 @@ const FEWEST_STAYING: usize = 32;
 
 /// How many of some of the rows each partition has.
 pub(super) fn sample(
-    space: &Space,
-    router: &Router,
-    request: &Request,
+    spill: &SpillContext,
+    partitioner: &Partitioner,
+    config: &TableConfig,
     batches: &[&RecordBatch],
 ) -> Result<Vec<usize>> {
-    let (mut rows, each_alone) = (vec![0; router.partitions()], router.identity());
+    let (mut rows, each_alone) = (vec![0; partitioner.partitions()], partitioner.identity());
     for batch in batches.iter().step_by(batches.len().div_ceil(SAMPLED_BATCHES).max(1)) {
-        let some = batch.slice(0, batch.num_rows().min(STAGE));
-        let routed =
-            router.route(space, &some, (request.side, &request.keys), &each_alone, Destination::Anywhere)?;
+        let some = batch.slice(0, batch.num_rows().min(VECTOR_SIZE));
+        let routed = partitioner.route(
+            spill,
+            &some,
+            (config.side, &config.keys),
+            &each_alone,
+            Destination::Anywhere,
+        )?;
         routed.lists().for_each(|(partition, list)| rows[partition] += list.len());
     }
     Ok(rows)

@@ -55,9 +55,12 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: Floats) -> Result
 
 /// The rows of `from` at `picks`.
 pub(super) fn pick(from: Conformed, picks: &dyn Array) -> Result<Conformed> {
-    let misfits = from.misfits.map(|misfits| gather(&BooleanArray::new(misfits, None), picks)).transpose()?;
-    let misfits = misfits.map(|misfits| misfits.as_boolean().values().clone());
-    Ok(Conformed::new(gather(&from.values, picks)?, misfits))
+    let out_of_range = from
+        .out_of_range
+        .map(|out_of_range| gather(&BooleanArray::new(out_of_range, None), picks))
+        .transpose()?;
+    let out_of_range = out_of_range.map(|out_of_range| out_of_range.as_boolean().values().clone());
+    Ok(Conformed::new(gather(&from.values, picks)?, out_of_range))
 }
 
 /// Arrow's cast, with failures as errors and not as NULLs.
@@ -90,7 +93,7 @@ fn to_fixed_binary(array: &ArrayRef, width: i32) -> Result<Conformed> {
     let views = cast(array, &DataType::BinaryView)?;
     let (views, size) = (views.as_binary_view(), width as usize);
     let mut bytes = vec![0u8; views.len() * size];
-    let misfits = BooleanBuffer::collect_bool(views.len(), |row| {
+    let out_of_range = BooleanBuffer::collect_bool(views.len(), |row| {
         let value = views.value(row);
         if value.len() == size {
             bytes[row * size..][..size].copy_from_slice(value);
@@ -99,5 +102,5 @@ fn to_fixed_binary(array: &ArrayRef, width: i32) -> Result<Conformed> {
     });
     let (bytes, nulls) = (Buffer::from_vec(bytes), views.nulls().cloned());
     let values = FixedSizeBinaryArray::try_new_with_len(width, bytes, nulls, views.len())?;
-    Ok(Conformed::new(Arc::new(values), Some(misfits)))
+    Ok(Conformed::new(Arc::new(values), Some(out_of_range)))
 }

@@ -26,7 +26,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: Floats) -> Result
         wide = map_checked(&wide, |value| (if value.is_nan() { f64::NAN } else { value + 0.0 }, true)).0;
     }
     let narrowed = from_f64(wide, to, array)?;
-    Ok(Conformed::new(narrowed.values, either(inexact, narrowed.misfits)))
+    Ok(Conformed::new(narrowed.values, either(inexact, narrowed.out_of_range)))
 }
 
 fn either(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
@@ -61,33 +61,33 @@ fn to_f64(array: &ArrayRef) -> (ScalarBuffer<f64>, Option<BooleanBuffer>) {
 
 pub(super) fn from_f64(wide: ScalarBuffer<f64>, to: &DataType, like: &dyn Array) -> Result<Conformed> {
     let same = |back: f64, value: f64| (back == value) | value.is_nan();
-    let (values, misfits) = match to {
+    let (values, out_of_range) = match to {
         DataType::Float64 => (wide.into_inner(), None),
         DataType::Float32 => {
-            let (values, misfits) =
+            let (values, out_of_range) =
                 map_checked(&wide, |value| (value as f32, same(f64::from(value as f32), value)));
-            (values.into_inner(), misfits)
+            (values.into_inner(), out_of_range)
         }
         DataType::Float16 => {
-            let (values, misfits) = map_checked(&wide, |value| {
+            let (values, out_of_range) = map_checked(&wide, |value| {
                 (F16::from_f64(value), same(F16::from_f64(value).to_f64(), value))
             });
-            (values.into_inner(), misfits)
+            (values.into_inner(), out_of_range)
         }
         // `as` saturates, and the largest integer rounds up to the first float that is too large.
         DataType::UInt64 => {
-            let (values, misfits) =
+            let (values, out_of_range) =
                 map_checked(&wide, |v| (v as u64, (v as u64 as f64 == v) & (v < u64::MAX as f64)));
-            (values.into_inner(), misfits)
+            (values.into_inner(), out_of_range)
         }
         _ => {
-            let (values, misfits) =
+            let (values, out_of_range) =
                 map_checked(&wide, |v| (v as i64, (v as i64 as f64 == v) & (v < i64::MAX as f64)));
             let narrowed = scaled::convert(&array_of(&DataType::Int64, values.into_inner(), like)?, to)?;
-            return Ok(Conformed::new(narrowed.values, either(misfits, narrowed.misfits)));
+            return Ok(Conformed::new(narrowed.values, either(out_of_range, narrowed.out_of_range)));
         }
     };
-    Ok(Conformed::new(array_of(to, values, like)?, misfits))
+    Ok(Conformed::new(array_of(to, values, like)?, out_of_range))
 }
 
 /// How each integer compares with the `f64` nearest to it.

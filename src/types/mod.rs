@@ -44,27 +44,30 @@ pub(crate) struct Conformed {
     /// one NaN, at any depth. Text and binary may be in any of their offset and view forms at top level.
     pub values: ArrayRef,
     /// Rows that are not NULL but equal no value of the key type. Their `values` are arbitrary.
-    pub misfits: Option<BooleanBuffer>,
+    pub out_of_range: Option<BooleanBuffer>,
 }
 
 impl Conformed {
     fn exact(values: ArrayRef) -> Self {
-        Self { values, misfits: None }
+        Self { values, out_of_range: None }
     }
 
     /// For tests of equality: a misfit counts as greater than its stand-in.
     pub fn into_nearest(self) -> Nearest {
         let rest = |misfit| if misfit { Ordering::Greater } else { Ordering::Equal };
-        Nearest { values: self.values, rests: self.misfits.map(|misfits| misfits.iter().map(rest).collect()) }
+        Nearest {
+            values: self.values,
+            rests: self.out_of_range.map(|out_of_range| out_of_range.iter().map(rest).collect()),
+        }
     }
 
-    /// `misfits` may be set for NULL rows too.
-    fn new(values: ArrayRef, misfits: Option<BooleanBuffer>) -> Self {
-        let misfits = misfits.map(|misfits| match values.nulls().map(NullBuffer::inner) {
-            Some(valid) => &misfits & valid,
-            None => misfits,
+    /// `out_of_range` may be set for NULL rows too.
+    fn new(values: ArrayRef, out_of_range: Option<BooleanBuffer>) -> Self {
+        let out_of_range = out_of_range.map(|out_of_range| match values.nulls().map(NullBuffer::inner) {
+            Some(valid) => &out_of_range & valid,
+            None => out_of_range,
         });
-        Self { values, misfits: misfits.filter(BooleanBuffer::has_true) }
+        Self { values, out_of_range: out_of_range.filter(BooleanBuffer::has_true) }
     }
 }
 
@@ -137,8 +140,8 @@ pub(crate) fn conform(array: &ArrayRef, field: &Field, side: Side, key_type: &Da
     if from != to && is_untyped(field) && can_parse(key_type) {
         let Nearest { values, rests } =
             parse(array, key_type).map_err(|unparsed| unparsed.in_column(side, field.name()))?;
-        let misfits = rests.map(|rests| bits_where(&rests, Ordering::is_ne));
-        return Ok(Conformed::new(canonical(&values, key_type)?.values, misfits));
+        let out_of_range = rests.map(|rests| bits_where(&rests, Ordering::is_ne));
+        return Ok(Conformed::new(canonical(&values, key_type)?.values, out_of_range));
     }
     if to == Class::Text && !matches!(from, Class::Text | Class::Null) {
         return Err(Error::invalid(format!(
@@ -186,8 +189,8 @@ pub(crate) fn canonical(array: &ArrayRef, to: &DataType) -> Result<Conformed> {
 /// Numbers or times in `to`, which is `Float64` or has a unit at least as fine as theirs.
 pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
     let array = decode(array)?;
-    let Conformed { values, misfits } = convert(&array, to, Floats::AsTheyAre)?;
-    match misfits {
+    let Conformed { values, out_of_range } = convert(&array, to, Floats::AsTheyAre)?;
+    match out_of_range {
         None => Ok(Nearest { values, rests: None }),
         Some(_) if to.is_floating() => Ok(Nearest::new(values, float::rests_of_integers(&array))),
         Some(_) => scaled::saturate(&array, to),
@@ -202,8 +205,8 @@ pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if Class::of(to) == Class::Text {
         return cast(&decode(array)?, to);
     }
-    let Conformed { values, misfits } = convert(array, to, Floats::AsTheyAre)?;
-    match misfits.and_then(|misfits| misfits.set_indices().next()) {
+    let Conformed { values, out_of_range } = convert(array, to, Floats::AsTheyAre)?;
+    match out_of_range.and_then(|out_of_range| out_of_range.set_indices().next()) {
         None => Ok(values),
         Some(row) => {
             let value = shown(array, row)?;

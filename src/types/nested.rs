@@ -15,15 +15,15 @@ use crate::Result;
 pub(super) fn structure(array: &StructArray, to: &DataType, floats: Floats) -> Result<Conformed> {
     let DataType::Struct(fields) = to else { unreachable!("a struct only meets a struct") };
     let mut columns = Vec::with_capacity(fields.len());
-    let mut misfits: Option<BooleanBuffer> = None;
+    let mut out_of_range: Option<BooleanBuffer> = None;
     for (column, field) in array.columns().iter().zip(fields) {
         let converted = convert(column, field.data_type(), floats)?;
         columns.push(converted.values);
-        misfits = misfits.into_iter().chain(converted.misfits).reduce(|a, b| &a | &b);
+        out_of_range = out_of_range.into_iter().chain(converted.out_of_range).reduce(|a, b| &a | &b);
     }
     let values =
         StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?;
-    Ok(Conformed::new(Arc::new(values), misfits))
+    Ok(Conformed::new(Arc::new(values), out_of_range))
 }
 
 /// A list in any form as a list or a large list.
@@ -41,13 +41,13 @@ pub(super) fn list(array: &ArrayRef, to: &DataType, floats: Floats) -> Result<Co
         items = pick(items, &UInt64Array::from_iter_values(picks))?;
     }
     let offsets = OffsetBuffer::<i64>::from_lengths(ranges.iter().map(Range::len));
-    let misfits = items.misfits.map(|misfits| {
+    let out_of_range = items.out_of_range.map(|out_of_range| {
         BooleanBuffer::collect_bool(array.len(), |row| {
-            misfits.slice(offsets[row].as_usize(), ranges[row].len()).has_true()
+            out_of_range.slice(offsets[row].as_usize(), ranges[row].len()).has_true()
         })
     });
     let large = LargeListArray::try_new(item.clone(), offsets, items.values, array.nulls().cloned())?;
-    Ok(Conformed::new(cast(&large, to)?, misfits))
+    Ok(Conformed::new(cast(&large, to)?, out_of_range))
 }
 
 /// All items of a list array, and where each row's are.

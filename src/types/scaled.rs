@@ -111,12 +111,12 @@ pub(super) fn convert(array: &ArrayRef, to_type: &DataType) -> Result<Conformed>
     let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
     // Without a change of scale, the upper half of `u64` can pass as negative and so out of range.
     let needs_65_bits = (from.is_u64() || to.is_u64()) && from.scale != to.scale;
-    let (values, misfits) = match from.width.max(to.width) {
+    let (values, out_of_range) = match from.width.max(to.width) {
         ..=8 if !needs_65_bits => convert_in::<i64>(array, &from, &to),
         ..=16 => convert_in::<i128>(array, &from, &to),
         _ => convert_in::<i256>(array, &from, &to),
     };
-    Ok(Conformed::new(array_of(to_type, values, array)?, misfits))
+    Ok(Conformed::new(array_of(to_type, values, array)?, out_of_range))
 }
 
 fn convert_in<W>(array: &ArrayRef, from: &Scaled, to: &Scaled) -> (Buffer, Option<BooleanBuffer>)
@@ -129,7 +129,7 @@ where
     let max = to.max.min(lane_max);
     let divides = from.is_finer_than(to);
     let factor = if divides { to.units_of(from) } else { from.units_of(to) };
-    let (values, misfits) = match factor.filter(|&factor| factor <= lane_max) {
+    let (values, out_of_range) = match factor.filter(|&factor| factor <= lane_max) {
         Some(i256::ONE) if min <= from.min && from.max <= max => (values, None),
         Some(i256::ONE) => return store(&values, to, W::wrap(min), W::wrap(max)),
         Some(factor) if divides => {
@@ -151,8 +151,8 @@ where
         }
     };
     match to.width == size_of::<W>() {
-        true => (values.into_inner(), misfits),
-        false => (store(&values, to, W::MIN_TOTAL_ORDER, W::MAX_TOTAL_ORDER).0, misfits),
+        true => (values.into_inner(), out_of_range),
+        false => (store(&values, to, W::MIN_TOTAL_ORDER, W::MAX_TOTAL_ORDER).0, out_of_range),
     }
 }
 
@@ -184,9 +184,9 @@ pub(super) fn load<W: Word>(array: &dyn Array, from: &Scaled) -> ScalarBuffer<W>
 /// `values` at the width of `to`, and those outside `min..=max`.
 fn store<W: Word>(values: &[W], to: &Scaled, min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
     fn narrow<W: Word, T: Word>(values: &[W], min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
-        let (values, misfits) =
+        let (values, out_of_range) =
             map_checked(values, |value| (T::wrap(value.extend()), (min <= value) & (value <= max)));
-        (values.into_inner(), misfits)
+        (values.into_inner(), out_of_range)
     }
     match to.width {
         1 => narrow::<W, i8>(values, min, max),

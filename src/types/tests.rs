@@ -21,7 +21,8 @@ fn untyped() -> Field {
 
 /// Each row as text, with `!` for a misfit and `-` for NULL.
 fn shown(conformed: Conformed) -> Vec<String> {
-    let show = |row| match conformed.misfits.as_ref().is_some_and(|misfits| misfits.value(row)) {
+    let show = |row| match conformed.out_of_range.as_ref().is_some_and(|out_of_range| out_of_range.value(row))
+    {
         true => "!".into(),
         false if conformed.values.is_null(row) => "-".into(),
         false => array_value_to_string(&conformed.values, row).unwrap(),
@@ -103,7 +104,7 @@ fn scaled_types_convert_exactly_or_not_at_all() {
             for (row, &value) in values.iter().enumerate() {
                 let (quotient, rest) = (value * *from_unit / *to_unit, value * *from_unit % *to_unit);
                 let expected = (rest == i256::ZERO && (min..=max).contains(&quotient)).then_some(quotient);
-                let fits = got.misfits.as_ref().is_none_or(|misfits| !misfits.value(row));
+                let fits = got.out_of_range.as_ref().is_none_or(|out_of_range| !out_of_range.value(row));
                 assert_eq!(fits.then_some(stored[row]), expected, "{value} from {from} to {to}");
             }
         }

@@ -8,10 +8,10 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use bytemuck::Pod;
 
-use super::{Picked, read};
+use super::{RowSelection, read};
 use crate::Result;
 use crate::array;
-use crate::memory::Recycler;
+use crate::memory::BufferPool;
 use crate::simd::{Level, vectorized, with_const};
 
 /// The bytes in each value, if that is a width that the kernels know.
@@ -100,7 +100,7 @@ impl Fixed {
 /// Copies a value of `width` bytes out of each row, which holds its low `stored` bytes at `offset`.
 pub(crate) fn widen(
     level: Level,
-    rows: Picked,
+    rows: RowSelection,
     offset: usize,
     (stored, width): (usize, usize),
     out: &mut [u8],
@@ -119,7 +119,7 @@ pub(crate) fn widen(
 
 fn copy<const STORED: usize, Value: Pod>(
     level: Level,
-    rows: Picked,
+    rows: RowSelection,
     offset: usize,
     out: &mut [u8],
     widen: impl Fn([u8; STORED]) -> Value,
@@ -145,10 +145,14 @@ pub(crate) fn fixed_array(
 }
 
 /// The rows of any column at `rows`; those of a fixed-width one in a recycled buffer.
-pub(crate) fn take_rows(array: &ArrayRef, rows: &UInt32Array, recycler: &Arc<Recycler>) -> Result<ArrayRef> {
+pub(crate) fn take_rows(
+    array: &ArrayRef,
+    rows: &UInt32Array,
+    buffer_pool: &Arc<BufferPool>,
+) -> Result<ArrayRef> {
     let Some(fixed) = Fixed::of(array) else { return Ok(array::take(array, rows)?) };
     let rows = rows.values();
-    let mut values = recycler.filled(rows.len() * fixed.width)?;
+    let mut values = buffer_pool.filled(rows.len() * fixed.width)?;
     fixed.gather(rows, values.bytes_mut());
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
     let nulls = nulls.map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), rows)));

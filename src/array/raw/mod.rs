@@ -7,5 +7,5 @@ mod text;
 pub(crate) use fixed::{
     Fixed, expand_bits, fixed_array, fixed_width, gather_bits, spread_bits, take_rows, widen,
 };
-pub(crate) use rows::{FarText, Picked, PickedMut, RowStore, read, write};
-pub(crate) use text::{MOST_SHORT_WORDS, Text, TextProfile, is_text, text_array};
+pub(crate) use rows::{RowSelection, RowSelectionMut, StridedRows, TextRef, read, write};
+pub(crate) use text::{MAX_SHORT_WORDS, Text, TextStatistics, is_text, text_array};

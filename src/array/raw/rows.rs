@@ -20,12 +20,12 @@ pub(crate) fn write<T: Pod>(row: &mut [u8], offset: usize, value: T) {
 
 /// Rows that start `stride` bytes apart.
 #[derive(Clone, Copy)]
-pub(crate) struct RowStore<'a> {
+pub(crate) struct StridedRows<'a> {
     pub bytes: &'a [u8],
     pub stride: usize,
 }
 
-impl<'a> RowStore<'a> {
+impl<'a> StridedRows<'a> {
     #[inline(always)]
     pub fn row(&self, row: usize) -> &'a [u8] {
         &self.bytes[row * self.stride..][..self.stride]
@@ -55,15 +55,15 @@ impl<'a> RowStore<'a> {
     }
 
     #[inline(always)]
-    pub fn pick(&self, rows: &'a [u32]) -> Picked<'a> {
+    pub fn pick(&self, rows: &'a [u32]) -> RowSelection<'a> {
         assert!(end_of(rows) * self.stride <= self.bytes.len());
-        Picked { store: *self, rows, is_dense: false }
+        RowSelection { store: *self, rows, is_dense: false }
     }
 
     /// Rows that follow each other, at most as many as [`IOTA`] numbers.
-    pub fn pick_range(&self, rows: Range<usize>) -> Picked<'a> {
+    pub fn pick_range(&self, rows: Range<usize>) -> RowSelection<'a> {
         let bytes = &self.bytes[rows.start * self.stride..rows.end * self.stride];
-        Picked { store: RowStore { bytes, ..*self }, rows: &IOTA[..rows.len()], is_dense: true }
+        RowSelection { store: StridedRows { bytes, ..*self }, rows: &IOTA[..rows.len()], is_dense: true }
     }
 }
 
@@ -74,13 +74,13 @@ fn end_of(rows: &[u32]) -> usize {
 
 /// Some rows of a store, all known to be inside it.
 #[derive(Clone, Copy)]
-pub(crate) struct Picked<'a> {
-    store: RowStore<'a>,
+pub(crate) struct RowSelection<'a> {
+    store: StridedRows<'a>,
     rows: &'a [u32],
     is_dense: bool,
 }
 
-impl<'a> Picked<'a> {
+impl<'a> RowSelection<'a> {
     /// Those that are listed within `range`.
     #[inline(always)]
     pub fn part(&self, range: Range<usize>) -> Self {
@@ -122,7 +122,7 @@ impl<'a> Picked<'a> {
 
     #[inline(always)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
-        let RowStore { bytes, stride } = self.store;
+        let StridedRows { bytes, stride } = self.store;
         self.rows.iter().map(move |&row| {
             // SAFETY: picking checked that the highest row ends inside `bytes`.
             unsafe { std::slice::from_raw_parts(bytes.as_ptr().add(row as usize * stride), stride) }
@@ -131,15 +131,15 @@ impl<'a> Picked<'a> {
 }
 
 /// Some rows to write to.
-pub(crate) struct PickedMut<'a> {
+pub(crate) struct RowSelectionMut<'a> {
     start: *mut u8,
     stride: usize,
     rows: &'a [u32],
     _bytes: PhantomData<&'a mut [u8]>,
 }
 
-impl<'a> PickedMut<'a> {
-    /// The first `rows` rows, at most a stage.
+impl<'a> RowSelectionMut<'a> {
+    /// The first `rows` rows, at most a vector.
     #[inline(always)]
     pub fn first(bytes: &'a mut [u8], stride: usize, rows: usize) -> Self {
         assert!(rows * stride <= bytes.len());
@@ -177,12 +177,12 @@ impl<'a> PickedMut<'a> {
 /// Where a long value's bytes are, in a batch that the table keeps. All zeros is an empty value.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct FarText {
+pub(crate) struct TextRef {
     address: usize,
     pub len: usize,
 }
 
-impl FarText {
+impl TextRef {
     pub fn to(bytes: &[u8]) -> Self {
         Self { address: bytes.as_ptr().expose_provenance(), len: bytes.len() }
     }

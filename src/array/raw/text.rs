@@ -13,7 +13,7 @@ use arrow_schema::DataType;
 use crate::simd::prefetch;
 
 /// Values of up to 63 bytes can be stored in place, with their length in the last byte.
-pub(crate) const MOST_SHORT_WORDS: usize = 8;
+pub(crate) const MAX_SHORT_WORDS: usize = 8;
 
 pub(crate) fn is_text(data_type: &DataType) -> bool {
     use DataType::{Binary, BinaryView, LargeBinary, LargeUtf8, Utf8, Utf8View};
@@ -32,8 +32,8 @@ pub(crate) enum Text {
 impl Text {
     pub fn of(array: &dyn Array) -> Option<Self> {
         macro_rules! parts {
-            ($form:ident, $array:expr) => {
-                Self::$form($array.offsets().clone(), $array.values().clone())
+            ($encoding:ident, $array:expr) => {
+                Self::$encoding($array.offsets().clone(), $array.values().clone())
             };
         }
         Some(match array.data_type() {
@@ -146,7 +146,7 @@ impl Text {
     }
 
     #[inline(always)]
-    pub fn profile(&self, rows: usize) -> TextProfile {
+    pub fn statistics(&self, rows: usize) -> TextStatistics {
         let (mut longest, mut bytes) = (0, 0);
         if let Self::Small(offsets, _) = self {
             longest =
@@ -155,19 +155,19 @@ impl Text {
         } else {
             self.for_each(0..rows, |_, _, len| (longest, bytes) = (longest.max(len), bytes + len));
         }
-        TextProfile { longest, bytes, rows }
+        TextStatistics { longest, bytes, rows }
     }
 }
 
 /// The lengths in a text column.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct TextProfile {
+pub(crate) struct TextStatistics {
     pub longest: usize,
     pub bytes: usize,
     pub rows: usize,
 }
 
-impl TextProfile {
+impl TextStatistics {
     pub fn merge(&mut self, other: Self) {
         self.longest = self.longest.max(other.longest);
         self.bytes += other.bytes;
@@ -184,7 +184,7 @@ impl TextProfile {
 /// The first `len` of `bytes`, which fill the words.
 #[inline(always)]
 fn pack<const WORDS: usize>(bytes: &[u8], len: usize) -> [u64; WORDS] {
-    const MOST: usize = 8 * MOST_SHORT_WORDS;
+    const MOST: usize = 8 * MAX_SHORT_WORDS;
     static MASKS: [[u8; MOST]; 2] = [[0xff; MOST], [0; MOST]];
     let len = len.min(8 * WORDS);
     let (bytes, masks) = (bytes.as_chunks().0, MASKS.as_flattened()[MOST - len..][..8 * WORDS].as_chunks().0);

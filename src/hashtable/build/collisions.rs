@@ -23,16 +23,16 @@ pub(super) fn start(filled: Filled) -> Next {
 
 impl Round for Check {
     fn tasks(&self) -> usize {
-        self.filled.census.partitions
+        self.filled.statistics.partitions
     }
 
     fn run(&self, partition: usize) -> Result<()> {
         let Filled { input, buckets, runs, .. } = &self.filled;
-        // SAFETY: every row of a run holds a key, and the table's batches are still kept.
-        let compare = |a: &[u8], b: &[u8]| unsafe { input.surveyed.key_layout.compare_rows(a, b) };
+        // SAFETY: every row of a run holds a key, and the table's batches are still batches_kept.
+        let compare = |a: &[u8], b: &[u8]| unsafe { input.build.key_layout.compare_rows(a, b) };
         let buckets = buckets.of_partition(partition).iter();
-        let words = buckets.flat_map(|bucket| (0..slots(size_of::<Run>())).map(|slot| bucket.word(slot)));
-        for rows in words.map(|word| Run(u64::from_ne_bytes(word)).rows()).filter(|rows| rows.len() > 1) {
+        let values = buckets.flat_map(|bucket| (0..slots(size_of::<Run>())).map(|slot| bucket.value(slot)));
+        for rows in values.map(|value| Run(u64::from_ne_bytes(value)).rows()).filter(|rows| rows.len() > 1) {
             // SAFETY: runs do not overlap, and those of a partition have one task.
             let bytes = unsafe { runs.block.part::<u8>(rows.start * runs.stride..rows.end * runs.stride) };
             let (first, rest) = bytes.split_at(runs.stride);

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use crate::array::raw::read;
-use crate::hashtable::Rows;
-use crate::hashtable::bucket::{MOST_WORD_BYTES, with_word};
+use crate::hashtable::RowBlock;
+use crate::hashtable::bucket::{MAX_VALUE_BYTES, with_value_bytes};
 use crate::memory::Block;
 use crate::simd::prefetch;
 
@@ -18,7 +18,7 @@ pub(super) struct Entries {
     pub block: Block,
     pub tail_bytes: usize,
     /// The rows by ordinal, unless they are the tails.
-    pub wide_rows: Option<Rows>,
+    pub wide_rows: Option<RowBlock>,
     pub partition_bits: u32,
     /// For each task, where each of its segments starts and the last one ends.
     pub bounds: Vec<Vec<u32>>,
@@ -51,16 +51,16 @@ impl Entries {
         segments: impl Iterator<Item = Range<usize>>,
         mut visit: impl FnMut(u64, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (bytes, stride) = (self.block.values::<u8>(), HASH_BYTES + self.tail_bytes.min(MOST_WORD_BYTES));
+        let (bytes, stride) = (self.block.values::<u8>(), HASH_BYTES + self.tail_bytes.min(MAX_VALUE_BYTES));
         // Segments are too short for the hardware to prefetch, or for one ahead to be enough.
         let mut segments = segments.fuse();
         let mut window = [segments.next(), segments.next(), segments.next()];
         while let [Some(segment), next, after] = window {
-            let mut upcoming = bytes.as_ptr().wrapping_add(stride * after.as_ref().map_or(0, |it| it.start));
+            let mut next_keys = bytes.as_ptr().wrapping_add(stride * after.as_ref().map_or(0, |it| it.start));
             let mut rest = &bytes[segment.start * stride..segment.end * stride];
             while let Some(entry) = rest.split_off(..stride) {
-                prefetch(upcoming);
-                upcoming = upcoming.wrapping_add(stride);
+                prefetch(next_keys);
+                next_keys = next_keys.wrapping_add(stride);
                 visit(read(entry, 0), &entry[HASH_BYTES..])?;
             }
             window = [next, after, segments.next()];
@@ -88,15 +88,15 @@ impl Entries {
     pub unsafe fn copy_rows(
         &self,
         segments: impl Iterator<Item = Range<usize>>,
-        runs: &Rows,
+        runs: &RowBlock,
         mut place: impl FnMut(u64) -> u32,
     ) {
         // SAFETY: the caller vouches for the row.
         let row = |place: u32, len: usize| unsafe {
             runs.block.part(place as usize * len..(place as usize + 1) * len)
         };
-        let Some(wide) = self.wide_rows.as_ref().map(Rows::store) else {
-            return with_word!(TAIL = self.tail_bytes => self.for_each(segments, #[inline(always)] |hash, tail| {
+        let Some(wide) = self.wide_rows.as_ref().map(RowBlock::store) else {
+            return with_value_bytes!(TAIL = self.tail_bytes => self.for_each(segments, #[inline(always)] |hash, tail| {
                 row(place(hash), TAIL).copy_from_slice(&tail[..TAIL]);
             }));
         };

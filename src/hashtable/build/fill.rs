@@ -8,21 +8,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::entries::Entries;
-use super::guess::Guess;
+use super::estimate::SizeEstimate;
 use super::skew::{self, Segment};
-use super::{Next, Round, Surveyed, collisions, group, sole};
+use super::{BuildInput, Next, Round, collisions, group, sole};
 use crate::Result;
 use crate::array::raw::read;
 use crate::hashtable::bloom::Bloom;
-use crate::hashtable::bucket::{Bucket, Buckets, with_word};
-use crate::hashtable::chains::{Chains, Misjudged};
-use crate::hashtable::{Census, Index, Rows, Run, Store};
+use crate::hashtable::bucket::{Bucket, Buckets, with_value_bytes};
+use crate::hashtable::chains::{Chains, FillError};
+use crate::hashtable::{Index, RowBlock, Run, TableKind, TableStatistics};
 use crate::memory::Block;
-use crate::simd::{STAGE, Simd, vectorized};
+use crate::simd::{Simd, VECTOR_SIZE, vectorized};
 
 /// The partitions, ready to be filled.
-pub(super) struct Partitioned {
-    pub surveyed: Surveyed,
+pub(super) struct PartitionedRows {
+    pub build: BuildInput,
     pub entries: Entries,
     /// Where each partition's rows start among all, and the last one's end.
     pub starts: Vec<usize>,
@@ -30,34 +30,34 @@ pub(super) struct Partitioned {
     pub segments: Vec<Segment>,
 }
 
-impl Partitioned {
+impl PartitionedRows {
     pub fn rows_of(&self, partition: usize) -> Range<usize> {
         self.starts[partition]..self.starts[partition + 1]
     }
 }
 
-pub(super) fn start(surveyed: Surveyed, entries: Entries) -> Result<Next> {
+pub(super) fn start(build: BuildInput, entries: Entries) -> Result<Next> {
     let mut starts = vec![0; entries.partitions() + 1];
     for bounds in &entries.bounds {
         starts.iter_mut().zip(bounds).for_each(|(start, bound)| *start += (bound - bounds[0]) as usize);
     }
-    skew::count(Partitioned { surveyed, entries, starts, segments: Vec::new() })
+    skew::count(PartitionedRows { build, entries, starts, segments: Vec::new() })
 }
 
-/// If the rows prove the first guess wrong, [`Fill`] starts over.
-pub(super) fn first_try(input: Partitioned) -> Result<Next> {
-    let guess = Guess::first(&input);
-    Fill::start(input, guess)
+/// If the rows prove the first estimate wrong, [`Fill`] starts over.
+pub(super) fn first_try(input: PartitionedRows) -> Result<Next> {
+    let estimate = SizeEstimate::first(&input);
+    Fill::start(input, estimate)
 }
 
 struct Fill {
-    input: Partitioned,
-    guess: Guess,
-    store: Store,
+    input: PartitionedRows,
+    estimate: SizeEstimate,
+    kind: TableKind,
     buckets: Buckets,
-    runs: Rows,
+    runs: RowBlock,
     groups: Vec<Range<usize>>,
-    census: Mutex<Census>,
+    statistics: Mutex<TableStatistics>,
     met_duplicate: AtomicBool,
     crowded: AtomicBool,
 }
@@ -67,59 +67,60 @@ struct Fill {
 struct Counts {
     /// For each slot, its rows; and later where the next of them goes.
     by_slot: Vec<u32>,
-    /// The slot of each entry or tally.
+    /// The slot of each entry or key_count.
     slots: Vec<u32>,
 }
 
 impl Fill {
-    fn start(input: Partitioned, guess: Guess) -> Result<Next> {
-        let (store, Partitioned { surveyed, entries, .. }) = (guess.store(&input), &input);
-        let (word_bytes, partitions) = (store.word_bytes(&surveyed.layout), entries.partitions());
-        let geometry = guess.geometry(&input, word_bytes);
-        let block = Block::zeroed(&surveyed.request.budget, geometry.bucket_count() * size_of::<Bucket>())?;
-        let runs = surveyed.rows(store == Store::Runs)?;
+    fn start(input: PartitionedRows, estimate: SizeEstimate) -> Result<Next> {
+        let (kind, PartitionedRows { build, entries, .. }) = (estimate.table_kind(&input), &input);
+        let (value_bytes, partitions) = (kind.value_bytes(&build.layout), entries.partitions());
+        let geometry = estimate.geometry(&input, value_bytes);
+        let block = Block::zeroed(&build.config.budget, geometry.bucket_count() * size_of::<Bucket>())?;
+        let runs = build.rows(kind == TableKind::Runs)?;
         // Tasks span several huge pages where they can, so that two seldom fault the same one in.
-        let rows_per_task = (surveyed.row_count / (4 * surveyed.request.threads)).clamp(STAGE, 512 * STAGE);
+        let rows_per_task =
+            (build.row_count / (4 * build.config.threads)).clamp(VECTOR_SIZE, 512 * VECTOR_SIZE);
         let sizes = || (0..partitions).map(|partition| input.rows_of(partition).len());
         let largest_partition = sizes().max().unwrap_or(0);
-        let census = Census {
+        let statistics = TableStatistics {
             partitions,
             largest_partition,
             keyed_rows: input.starts[partitions],
-            ..Census::default()
+            ..TableStatistics::default()
         };
         Ok(Next::Round(Arc::new(Self {
             groups: group(sizes(), rows_per_task),
             input,
-            guess,
-            store,
-            buckets: Buckets { block, geometry, word_bytes },
+            estimate,
+            kind,
+            buckets: Buckets { block, geometry, value_bytes },
             runs,
-            census: census.into(),
+            statistics: statistics.into(),
             met_duplicate: false.into(),
             crowded: false.into(),
         })))
     }
 
     #[inline(always)]
-    fn fill<S: Simd, const WORD: usize>(
+    fn fill<S: Simd, const VALUE: usize>(
         &self,
         simd: S,
         partition: usize,
         counts: &mut Counts,
-        found: &mut Census,
-    ) -> Result<(), Misjudged> {
+        found: &mut TableStatistics,
+    ) -> Result<(), FillError> {
         let (geometry, entries) = (self.buckets.geometry, &self.input.entries);
         let len = geometry.per_partition as usize;
         // SAFETY: the partitions' buckets do not overlap, and each partition has one task.
         let buckets = unsafe { self.buckets.block.part(partition * len..(partition + 1) * len) };
-        let mut chains = Chains::<WORD>::new(buckets, geometry);
+        let mut chains = Chains::<VALUE>::new(buckets, geometry);
         // Only the words of sets and of runs go with repeats; saying so spares compiling the rest.
-        if matches!(WORD, 0 | 8) && self.guess.repeats {
+        if matches!(VALUE, 0 | 8) && self.estimate.repeats {
             self.count(simd, partition, &mut chains, counts)?;
             found.longest_run =
                 found.longest_run.max(counts.by_slot.iter().copied().fold(0, u32::max) as usize);
-            if self.store == Store::Runs {
+            if self.kind == TableKind::Runs {
                 self.make_runs(partition, &mut chains, counts);
             }
         } else {
@@ -141,13 +142,13 @@ impl Fill {
 
     /// Adds each key once, and counts its rows.
     #[inline(always)]
-    fn count<S: Simd, const WORD: usize>(
+    fn count<S: Simd, const VALUE: usize>(
         &self,
         simd: S,
         partition: usize,
-        chains: &mut Chains<WORD>,
+        chains: &mut Chains<VALUE>,
         Counts { by_slot, slots }: &mut Counts,
-    ) -> Result<(), Misjudged> {
+    ) -> Result<(), FillError> {
         let (entries, oversized) = (&self.input.entries, skew::segments_of(&self.input.segments, partition));
         by_slot.clear();
         by_slot.resize(chains.slot_count(), 0);
@@ -167,21 +168,26 @@ impl Fill {
         }
         slots.clear();
         for segment in oversized {
-            for (&hash, tally) in segment.keys.lock().iter() {
+            for (&hash, key_count) in segment.keys.lock().iter() {
                 let slot = chains.slot(simd, hash)?;
-                by_slot[slot] += tally.rows;
+                by_slot[slot] += key_count.rows;
                 slots.push(slot as u32);
             }
         }
         Ok(())
     }
 
-    /// Turns each count into a run, and each row or tally is given its place in it.
+    /// Turns each count into a run, and each row or key_count is given its place in it.
     #[inline(always)]
-    fn make_runs<const WORD: usize>(&self, partition: usize, chains: &mut Chains<WORD>, counts: &mut Counts) {
+    fn make_runs<const VALUE: usize>(
+        &self,
+        partition: usize,
+        chains: &mut Chains<VALUE>,
+        counts: &mut Counts,
+    ) {
         let (entries, oversized) = (&self.input.entries, skew::segments_of(&self.input.segments, partition));
         let mut next_run = self.input.starts[partition] as u32;
-        chains.set_words(
+        chains.set_values(
             &mut counts.by_slot,
             #[inline(always)]
             |count| {
@@ -200,7 +206,7 @@ impl Fill {
             unsafe { entries.copy_rows(entries.all_segments(partition), &self.runs, |_| claim(1)) };
         }
         for segment in oversized {
-            segment.keys.lock().values_mut().for_each(|tally| tally.place = claim(tally.rows));
+            segment.keys.lock().values_mut().for_each(|key_count| key_count.place = claim(key_count.rows));
         }
     }
 }
@@ -211,62 +217,63 @@ impl Round for Fill {
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let (mut counts, mut found) = (Counts::default(), Census::default());
+        let (mut counts, mut found) = (Counts::default(), TableStatistics::default());
         for partition in self.groups[task].clone() {
             if self.met_duplicate.load(Relaxed) || self.crowded.load(Relaxed) {
                 break;
             }
-            let filled = with_word!(WORD = self.buckets.word_bytes => {
-                vectorized!(self.input.surveyed.request.level, simd => {
-                    self.fill::<_, WORD>(simd, partition, &mut counts, &mut found)
+            let filled = with_value_bytes!(VALUE = self.buckets.value_bytes => {
+                vectorized!(self.input.build.config.level, simd => {
+                    self.fill::<_, VALUE>(simd, partition, &mut counts, &mut found)
                 })
             });
             match filled {
                 Ok(()) => {}
-                Err(Misjudged::Duplicate) => self.met_duplicate.store(true, Relaxed),
-                Err(Misjudged::Crowded) => self.crowded.store(true, Relaxed),
+                Err(FillError::Duplicate) => self.met_duplicate.store(true, Relaxed),
+                Err(FillError::Crowded) => self.crowded.store(true, Relaxed),
             }
         }
-        let mut census = self.census.lock();
-        census.distinct += found.distinct;
-        census.longest_run = census.longest_run.max(found.longest_run);
-        census.longest_chain = census.longest_chain.max(found.longest_chain);
+        let mut statistics = self.statistics.lock();
+        statistics.distinct += found.distinct;
+        statistics.longest_run = statistics.longest_run.max(found.longest_run);
+        statistics.longest_chain = statistics.longest_chain.max(found.longest_chain);
         Ok(())
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { input, guess, store, buckets, runs, census, met_duplicate, crowded, .. } = sole(self);
+        let Self { input, estimate, kind, buckets, runs, statistics, met_duplicate, crowded, .. } =
+            sole(self);
         let (met_duplicate, crowded) = (met_duplicate.into_inner(), crowded.into_inner());
         if met_duplicate || crowded {
             drop((buckets, runs));
-            return Self::start(input, guess.corrected(met_duplicate, crowded, census.into_inner()));
+            return Self::start(input, estimate.corrected(met_duplicate, crowded, statistics.into_inner()));
         }
-        let filled = Filled { input, store, buckets, runs, census: census.into_inner() };
-        Ok(if store == Store::Runs { skew::place(filled) } else { filled.finish(false) })
+        let filled = Filled { input, kind, buckets, runs, statistics: statistics.into_inner() };
+        Ok(if kind == TableKind::Runs { skew::place(filled) } else { filled.finish(false) })
     }
 }
 
 /// A table whose buckets are complete.
 pub(super) struct Filled {
-    pub input: Partitioned,
+    pub input: PartitionedRows,
     pub buckets: Buckets,
-    pub runs: Rows,
-    pub census: Census,
-    store: Store,
+    pub runs: RowBlock,
+    pub statistics: TableStatistics,
+    kind: TableKind,
 }
 
 impl Filled {
     /// What follows once every run has its rows.
     pub fn placed(self) -> Next {
-        let may_collide = !self.input.surveyed.key_layout.is_exact() && self.census.longest_run > 1;
+        let may_collide = !self.input.build.key_layout.is_exact() && self.statistics.longest_run > 1;
         if may_collide { collisions::start(self) } else { self.finish(false) }
     }
 
     pub fn finish(self, has_collisions: bool) -> Next {
-        let Self { input: Partitioned { surveyed, entries, .. }, buckets, runs, census, store } = self;
-        let bloom = Bloom::new(surveyed.request.budget.clone());
-        let rows = entries.wide_rows.filter(|_| store == Store::Unique).unwrap_or(runs);
-        let mut table = surveyed.into_table(Index::Buckets(buckets, bloom), rows, store, census);
+        let Self { input: PartitionedRows { build, entries, .. }, buckets, runs, statistics, kind } = self;
+        let bloom = Bloom::new(build.config.budget.clone());
+        let rows = entries.wide_rows.filter(|_| kind == TableKind::Unique).unwrap_or(runs);
+        let mut table = build.into_table(Index::Buckets(buckets, bloom), rows, kind, statistics);
         table.has_collisions = has_collisions;
         Next::Table(table)
     }

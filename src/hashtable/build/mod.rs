@@ -6,12 +6,12 @@
 
 mod collisions;
 mod entries;
+mod estimate;
 mod fill;
-mod guess;
 mod rank;
 mod scatter;
 mod skew;
-mod survey;
+mod statistics;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,16 +20,16 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{Census, HashTable, Index, Kept, MARK_BYTES, RowLayout, Rows, Store};
-use crate::array::raw::PickedMut;
-use crate::key::{Encoded, KeyLayout, KeyScratch, KeyTypes, Keys};
+use super::{BuildBatch, HashTable, Index, MARK_BYTES, RowBlock, RowLayout, TableKind, TableStatistics};
+use crate::array::raw::RowSelectionMut;
+use crate::key::{EncodedKeys, KeyLayout, KeyScratch, KeyTypes, Keys};
 use crate::memory::{Block, Budget, KIB, Reservation};
-use crate::simd::{Level, STAGE};
+use crate::simd::{Level, VECTOR_SIZE};
 use crate::{Result, Side};
 
 /// What a table is to be made of, and for.
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct TableConfig {
     pub side: Side,
     pub schema: SchemaRef,
     pub keys: Vec<usize>,
@@ -51,19 +51,20 @@ pub(crate) struct Request {
     pub constant_hash: bool,
 }
 
-impl Request {
-    /// The most memory that `rows` rows take in a table, with their batches, which weigh `weight`.
-    pub fn cost(&self, rows: usize, weight: usize) -> usize {
+impl TableConfig {
+    /// The most memory that `rows` rows take in a table, with their batches, which count_fitting `byte_size`.
+    pub fn cost(&self, rows: usize, byte_size: usize) -> usize {
         let in_place = |(key, &column): (usize, &usize)| {
             self.types.reads_in_place(key, self.schema.field(column).data_type())
         };
-        let converted_keys = if self.keys.iter().enumerate().all(in_place) { 0 } else { weight + 16 * rows };
-        weight + converted_keys + HashTable::overhead(rows, self.most_row_bytes(), self.marks)
+        let converted_keys =
+            if self.keys.iter().enumerate().all(in_place) { 0 } else { byte_size + 16 * rows };
+        byte_size + converted_keys + HashTable::overhead(rows, self.max_row_bytes(), self.marks)
     }
 
-    fn most_row_bytes(&self) -> usize {
+    fn max_row_bytes(&self) -> usize {
         let ordinals = self.marks || self.copied.len() < self.fetched.len();
-        self.types.most_row_bytes() + RowLayout::most_bytes(&self.schema, &self.copied, ordinals)
+        self.types.max_row_bytes() + RowLayout::max_bytes(&self.schema, &self.copied, ordinals)
     }
 }
 
@@ -92,9 +93,9 @@ fn sole<T>(round: Arc<T>) -> T {
 }
 
 /// What the survey found, which all later rounds work from.
-struct Surveyed {
-    request: Request,
-    kept: Vec<Kept>,
+struct BuildInput {
+    config: TableConfig,
+    batches: Vec<BuildBatch>,
     /// One for each of `kept`.
     keys: Vec<Keys>,
     row_count: usize,
@@ -119,7 +120,7 @@ fn group(batches: impl Iterator<Item = usize>, rows: usize) -> Vec<Range<usize>>
 
 /// Enough rows to hide a task's overhead, and few enough to keep all threads busy.
 fn rows_per_task(rows: usize, threads: usize) -> usize {
-    (rows / (4 * threads)).clamp(8 * STAGE, 96 * STAGE)
+    (rows / (4 * threads)).clamp(8 * VECTOR_SIZE, 96 * VECTOR_SIZE)
 }
 
 /// `rows` rows, `step` at a time.
@@ -127,47 +128,53 @@ fn steps(rows: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(step).map(move |first| first..rows.min(first + step))
 }
 
-impl Surveyed {
-    fn groups(&self, least_rows: usize) -> Vec<Range<usize>> {
-        let rows = rows_per_task(self.row_count, self.request.threads).max(least_rows);
+impl BuildInput {
+    fn groups(&self, min_rows: usize) -> Vec<Range<usize>> {
+        let rows = rows_per_task(self.row_count, self.config.threads).max(min_rows);
         group(self.keys.iter().map(|keys| keys.rows), rows)
     }
 
     /// Room for every row and the padding row, if `is_needed`.
-    fn rows(&self, is_needed: bool) -> Result<Rows> {
+    fn rows(&self, is_needed: bool) -> Result<RowBlock> {
         let stride = if is_needed { self.layout.bytes } else { 0 };
-        Ok(Rows { block: Block::zeroed(&self.request.budget, (self.row_count + 1) * stride)?, stride })
+        Ok(RowBlock { block: Block::zeroed(&self.config.budget, (self.row_count + 1) * stride)?, stride })
     }
 
     /// Rows are written a column at a time, so only as many at once as L1 holds.
     fn rows_per_step(&self) -> usize {
-        (24 * KIB / self.layout.bytes.max(1)).next_multiple_of(64).clamp(64, STAGE)
+        (24 * KIB / self.layout.bytes.max(1)).next_multiple_of(64).clamp(64, VECTOR_SIZE)
     }
 
-    /// Calls `visit` with the keys of each stage of some batches.
-    fn for_each_stage(&self, batches: Range<usize>, visit: &mut dyn FnMut(&Encoded)) {
+    /// Calls `visit` with the keys of each vector of some batches.
+    fn for_each_vector(&self, batches: Range<usize>, visit: &mut dyn FnMut(&EncodedKeys)) {
         let mut scratch = KeyScratch::default();
         for keys in &self.keys[batches] {
-            for range in steps(keys.rows, STAGE) {
-                visit(&self.key_layout.encode(self.request.level, keys, range, &mut scratch));
+            for range in steps(keys.rows, VECTOR_SIZE) {
+                visit(&self.key_layout.encode(self.config.level, keys, range, &mut scratch));
             }
         }
     }
 
-    fn writer(&self, batch: usize) -> impl Fn(Range<usize>, &mut PickedMut) + '_ {
-        let Kept { batch, first, .. } = &self.kept[batch];
-        let writer = self.layout.writer(batch, *first, &self.request.fetched);
+    fn writer(&self, batch: usize) -> impl Fn(Range<usize>, &mut RowSelectionMut) + '_ {
+        let BuildBatch { batch, first, .. } = &self.batches[batch];
+        let writer = self.layout.writer(batch, *first, &self.config.fetched);
         move |range, rows| writer.write(range, rows)
     }
 
-    fn into_table(mut self, index: Index, rows: Rows, store: Store, census: Census) -> Box<HashTable> {
+    fn into_table(
+        mut self,
+        index: Index,
+        rows: RowBlock,
+        kind: TableKind,
+        statistics: TableStatistics,
+    ) -> Box<HashTable> {
         let index_bytes = index.bytes();
-        let marks = if self.request.marks { MARK_BYTES * self.row_count } else { 0 };
+        let marks = if self.config.marks { MARK_BYTES * self.row_count } else { 0 };
         if self.key_layout.has_long_texts() {
             let converted = self.reservation.bytes().saturating_sub(HashTable::overhead(
                 self.row_count,
                 self.layout.bytes,
-                self.request.marks,
+                self.config.marks,
             ));
             self.reservation.shrink_to(index_bytes + rows.block.len() + marks + converted);
         } else {
@@ -175,19 +182,19 @@ impl Surveyed {
             self.reservation.shrink_to(index_bytes + rows.block.len() + marks);
         }
         Box::new(HashTable {
-            schema: self.request.schema,
-            types: self.request.types,
+            schema: self.config.schema,
+            types: self.config.types,
             key_layout: self.key_layout,
             layout: self.layout,
-            store,
-            census,
-            kept: self.kept,
+            kind,
+            statistics,
+            batches: self.batches,
             row_count: self.row_count,
             index,
             rows,
             has_collisions: false,
-            level: self.request.level,
-            prefetch: self.request.prefetch,
+            level: self.config.level,
+            prefetch: self.config.prefetch,
             _keys: self.keys,
             reservation: self.reservation,
         })
@@ -213,9 +220,10 @@ struct Schedule {
 }
 
 impl TableBuilder {
-    /// `reservation` should cover the [`Request::cost`] of `batches`.
-    pub fn new(request: Request, batches: Vec<RecordBatch>, reservation: Reservation) -> Self {
-        let round: Arc<dyn Round> = Arc::new(survey::Survey::new(request, batches, reservation));
+    /// `reservation` should cover the [`TableConfig::cost`] of `batches`.
+    pub fn new(config: TableConfig, batches: Vec<RecordBatch>, reservation: Reservation) -> Self {
+        let round: Arc<dyn Round> =
+            Arc::new(statistics::CollectStatistics::new(config, batches, reservation));
         Self(Mutex::new(Schedule { round: Some(round), next_task: 0, running: 0 }))
     }
 

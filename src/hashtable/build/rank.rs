@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Next, Round, Surveyed, scatter, sole, steps};
+use super::{BuildInput, Next, Round, scatter, sole, steps};
 use crate::Result;
-use crate::array::raw::PickedMut;
+use crate::array::raw::RowSelectionMut;
 use crate::hashtable::direct::Direct;
-use crate::hashtable::{Census, Index, Rows, Store};
+use crate::hashtable::{Index, RowBlock, TableKind, TableStatistics};
 use crate::key::KeyScratch;
 use crate::memory::Block;
-use crate::simd::{STAGE, into_starts, vectorized};
+use crate::simd::{VECTOR_SIZE, into_starts, vectorized};
 
 /// The bitmaps of all workers together take at most this many bytes for each row, as buckets would.
 const BYTES_PER_ROW: u64 = 32;
-const CELLS_PER_TASK: usize = 32 * STAGE;
+const CELLS_PER_TASK: usize = 32 * VECTOR_SIZE;
 
-fn keyed_rows(surveyed: &Surveyed) -> usize {
-    surveyed
+fn keyed_rows(build: &BuildInput) -> usize {
+    build
         .keys
         .iter()
         .map(|keys| keys.rows - keys.usable.as_ref().map_or(0, |usable| usable.null_count()))
@@ -27,21 +27,21 @@ fn keyed_rows(surveyed: &Surveyed) -> usize {
 }
 
 /// The greatest key, if the keys are dense enough, and may be unique where that matters.
-pub(super) fn suits(surveyed: &Surveyed) -> Option<u64> {
-    let (request, rows) = (&surveyed.request, keyed_rows(surveyed) as u64);
-    let greatest = surveyed.key_layout.greatest_word()?;
+pub(super) fn suits(build: &BuildInput) -> Option<u64> {
+    let (config, rows) = (&build.config, keyed_rows(build) as u64);
+    let greatest = build.key_layout.greatest_word()?;
     let is_dense = greatest / 4 < BYTES_PER_ROW / 2 * rows;
-    let must_repeat = request.needs_rows && greatest < rows.saturating_sub(1);
-    (is_dense && !must_repeat && !request.constant_hash).then_some(greatest)
+    let must_repeat = config.needs_rows && greatest < rows.saturating_sub(1);
+    (is_dense && !must_repeat && !config.constant_hash).then_some(greatest)
 }
 
-pub(super) fn start(surveyed: Surveyed, greatest: u64) -> Next {
-    let groups = surveyed.groups(0);
-    Next::Round(Arc::new(Presence { surveyed, greatest, groups, bitmaps: Mutex::default() }))
+pub(super) fn start(build: BuildInput, greatest: u64) -> Next {
+    let groups = build.groups(0);
+    Next::Round(Arc::new(Presence { build, greatest, groups, bitmaps: Mutex::default() }))
 }
 
 struct Presence {
-    surveyed: Surveyed,
+    build: BuildInput,
     greatest: u64,
     groups: Vec<Range<usize>>,
     /// Each running task has one to itself: atomics on a shared one would fight over its lines.
@@ -54,16 +54,15 @@ impl Round for Presence {
     }
 
     fn width(&self) -> usize {
-        (BYTES_PER_ROW as usize * self.surveyed.row_count / (8 * Direct::cell_count(self.greatest)))
-            .clamp(1, 16)
+        (BYTES_PER_ROW as usize * self.build.row_count / (8 * Direct::cell_count(self.greatest))).clamp(1, 16)
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let new = || Block::zeroed(&self.surveyed.request.budget, 8 * Direct::cell_count(self.greatest));
+        let new = || Block::zeroed(&self.build.config.budget, 8 * Direct::cell_count(self.greatest));
         let idle = self.bitmaps.lock().pop();
         let mut bitmap = idle.map_or_else(new, Ok)?;
         let cells = bitmap.values_mut::<u64>();
-        self.surveyed.for_each_stage(self.groups[task].clone(), &mut |keys| {
+        self.build.for_each_vector(self.groups[task].clone(), &mut |keys| {
             for (&key, &usable) in keys.words().iter().zip(keys.usable) {
                 cells[(key.min(self.greatest) / 32) as usize] |= u64::from(usable) << (key % 32);
             }
@@ -73,17 +72,25 @@ impl Round for Presence {
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { surveyed, greatest, groups, bitmaps } = sole(self);
+        let Self { build, greatest, groups, bitmaps } = sole(self);
         let mut others = bitmaps.into_inner();
         let cells = others.pop().expect("there is a row, so a task ran");
         let keys = Mutex::new(vec![0; Direct::cell_count(greatest).div_ceil(CELLS_PER_TASK)]);
-        Ok(Next::Round(Arc::new(Count { surveyed, greatest, groups, cells, others, keys, is_merged: false })))
+        Ok(Next::Round(Arc::new(RankCells {
+            build,
+            greatest,
+            groups,
+            cells,
+            others,
+            keys,
+            is_merged: false,
+        })))
     }
 }
 
 /// First merges the bitmaps and counts the keys of each task's cells, and then gives each cell its rank.
-struct Count {
-    surveyed: Surveyed,
+struct RankCells {
+    build: BuildInput,
     greatest: u64,
     groups: Vec<Range<usize>>,
     cells: Block,
@@ -93,7 +100,7 @@ struct Count {
     is_merged: bool,
 }
 
-impl Round for Count {
+impl Round for RankCells {
     fn tasks(&self) -> usize {
         self.keys.lock().len()
     }
@@ -103,7 +110,7 @@ impl Round for Count {
         // SAFETY: the tasks' cells do not overlap.
         let cells = unsafe { self.cells.part::<u64>(range.clone()) };
         let earlier = u64::from(self.keys.lock()[task]);
-        let keys = vectorized!(self.surveyed.request.level, _ => if self.is_merged {
+        let keys = vectorized!(self.build.config.level, _ => if self.is_merged {
             cells.iter_mut().fold(earlier, |earlier, cell| {
                 earlier + u64::from(std::mem::replace(cell, *cell | earlier << 32).count_ones())
             })
@@ -123,12 +130,12 @@ impl Round for Count {
             into_starts(count.keys.get_mut());
             return Ok(Next::Round(Arc::new(Self { others: Vec::new(), is_merged: true, ..count })));
         }
-        let Self { surveyed, greatest, groups, cells, keys, .. } = count;
+        let Self { build, greatest, groups, cells, keys, .. } = count;
         let distinct = keys.into_inner().pop().map_or(0, u64::from);
         let direct = Direct { cells, greatest, is_full: distinct == greatest + 1 };
-        let (keyed_rows, distinct) = (keyed_rows(&surveyed), distinct as usize);
+        let (keyed_rows, distinct) = (keyed_rows(&build), distinct as usize);
         let longest_run = usize::from(distinct == keyed_rows);
-        let census = Census {
+        let statistics = TableStatistics {
             partitions: 1,
             largest_partition: keyed_rows,
             keyed_rows,
@@ -136,48 +143,53 @@ impl Round for Count {
             longest_run,
             longest_chain: 0,
         };
-        if !surveyed.request.needs_rows {
-            let rows = surveyed.rows(false)?;
-            return Ok(Next::Table(surveyed.into_table(Index::Direct(direct), rows, Store::Set, census)));
+        if !build.config.needs_rows {
+            let rows = build.rows(false)?;
+            return Ok(Next::Table(build.into_table(
+                Index::Direct(direct),
+                rows,
+                TableKind::Set,
+                statistics,
+            )));
         }
         if distinct < keyed_rows {
             drop(direct);
-            return scatter::start(surveyed);
+            return scatter::start(build);
         }
-        let rows = surveyed.rows(true)?;
-        Ok(Next::Round(Arc::new(Place { surveyed, groups, direct, rows, census })))
+        let rows = build.rows(true)?;
+        Ok(Next::Round(Arc::new(PlaceRows { build, groups, direct, rows, statistics })))
     }
 }
 
-struct Place {
-    surveyed: Surveyed,
+struct PlaceRows {
+    build: BuildInput,
     groups: Vec<Range<usize>>,
     direct: Direct,
-    rows: Rows,
-    census: Census,
+    rows: RowBlock,
+    statistics: TableStatistics,
 }
 
-impl Round for Place {
+impl Round for PlaceRows {
     fn tasks(&self) -> usize {
         self.groups.len()
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let Self { surveyed, direct, rows, .. } = self;
-        let (mut scratch, mut found, mut places) = (KeyScratch::default(), [0; STAGE], [0; STAGE]);
+        let Self { build, direct, rows, .. } = self;
+        let (mut scratch, mut found, mut places) =
+            (KeyScratch::default(), [0; VECTOR_SIZE], [0; VECTOR_SIZE]);
         // Rows without a key follow those with one, in input order.
         let unusable =
-            |batch: usize| surveyed.keys[batch].usable.as_ref().map_or(0, |usable| usable.null_count());
-        let has_unusable = self.census.distinct < surveyed.row_count;
+            |batch: usize| build.keys[batch].usable.as_ref().map_or(0, |usable| usable.null_count());
+        let has_unusable = self.statistics.distinct < build.row_count;
         let earlier = if has_unusable { (0..self.groups[task].start).map(unusable).sum() } else { 0 };
-        let mut next_unusable = (self.census.distinct + earlier) as u32;
+        let mut next_unusable = (self.statistics.distinct + earlier) as u32;
         for batch in self.groups[task].clone() {
-            let (keys, write) = (&surveyed.keys[batch], surveyed.writer(batch));
-            for range in steps(keys.rows, surveyed.rows_per_step()) {
+            let (keys, write) = (&build.keys[batch], build.writer(batch));
+            for range in steps(keys.rows, build.rows_per_step()) {
                 let len = range.len();
-                let keys =
-                    surveyed.key_layout.encode(surveyed.request.level, keys, range.clone(), &mut scratch);
-                vectorized!(surveyed.request.level, _ => {
+                let keys = build.key_layout.encode(build.config.level, keys, range.clone(), &mut scratch);
+                vectorized!(build.config.level, _ => {
                     direct.find(&keys, &mut found[..len], &mut places[..len]);
                 });
                 if has_unusable {
@@ -187,7 +199,8 @@ impl Round for Place {
                     }
                 }
                 // SAFETY: the keys are distinct, so no two rows of any tasks have the same place.
-                let mut picked = unsafe { PickedMut::shared(rows.block.raw(), rows.stride, &places[..len]) };
+                let mut picked =
+                    unsafe { RowSelectionMut::shared(rows.block.raw(), rows.stride, &places[..len]) };
                 write(range, &mut picked);
             }
         }
@@ -195,7 +208,7 @@ impl Round for Place {
     }
 
     fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { surveyed, direct, rows, census, .. } = sole(self);
-        Ok(Next::Table(surveyed.into_table(Index::Direct(direct), rows, Store::Unique, census)))
+        let Self { build, direct, rows, statistics, .. } = sole(self);
+        Ok(Next::Table(build.into_table(Index::Direct(direct), rows, TableKind::Unique, statistics)))
     }
 }

@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::fill::{self, Filled, Partitioned};
+use super::fill::{self, Filled, PartitionedRows};
 use super::{Next, Round, group, sole};
 use crate::Result;
-use crate::simd::STAGE;
+use crate::simd::VECTOR_SIZE;
 
-const SEGMENT_ROWS: usize = 128 * STAGE;
+const SEGMENT_ROWS: usize = 128 * VECTOR_SIZE;
 
 /// The rows of one key in one segment.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct KeyCount {
     pub rows: u32,
     /// Where the next of them goes.
     pub place: u32,
@@ -29,7 +29,7 @@ pub(super) struct Segment {
     partition: usize,
     /// The scatter tasks whose rows it has.
     tasks: Range<usize>,
-    pub keys: Mutex<HashMap<u64, Tally, BuildHasherDefault<Rotate>>>,
+    pub keys: Mutex<HashMap<u64, KeyCount, BuildHasherDefault<Rotate>>>,
 }
 
 /// The keys are hashes already. Their high bits are the partition's, so these move out of the way.
@@ -55,7 +55,7 @@ pub(super) fn segments_of(segments: &[Segment], partition: usize) -> &[Segment] 
     &segments[bound(partition)..bound(partition + 1)]
 }
 
-pub(super) fn count(mut input: Partitioned) -> Result<Next> {
+pub(super) fn count(mut input: PartitionedRows) -> Result<Next> {
     let partitions = input.entries.partitions();
     let oversized = (2 * SEGMENT_ROWS).max(4 * input.starts[partitions] / partitions);
     for partition in 0..partitions {
@@ -69,12 +69,16 @@ pub(super) fn count(mut input: Partitioned) -> Result<Next> {
             }));
         }
     }
-    if input.segments.is_empty() { fill::first_try(input) } else { Ok(Next::Round(Arc::new(Count(input)))) }
+    if input.segments.is_empty() {
+        fill::first_try(input)
+    } else {
+        Ok(Next::Round(Arc::new(CountKeys(input))))
+    }
 }
 
-struct Count(Partitioned);
+struct CountKeys(PartitionedRows);
 
-impl Round for Count {
+impl Round for CountKeys {
     fn tasks(&self) -> usize {
         self.0.segments.len()
     }
@@ -93,24 +97,28 @@ impl Round for Count {
 }
 
 pub(super) fn place(filled: Filled) -> Next {
-    if filled.input.segments.is_empty() { filled.placed() } else { Next::Round(Arc::new(Place(filled))) }
+    if filled.input.segments.is_empty() {
+        filled.placed()
+    } else {
+        Next::Round(Arc::new(PlaceSegments(filled)))
+    }
 }
 
-struct Place(Filled);
+struct PlaceSegments(Filled);
 
-impl Round for Place {
+impl Round for PlaceSegments {
     fn tasks(&self) -> usize {
         self.0.input.segments.len()
     }
 
     fn run(&self, task: usize) -> Result<()> {
-        let Filled { input: Partitioned { entries, segments, .. }, runs, .. } = &self.0;
+        let Filled { input: PartitionedRows { entries, segments, .. }, runs, .. } = &self.0;
         let (segment, mut keys) = (&segments[task], segments[task].keys.lock());
         let next_place = |hash| {
             let place = &mut keys.entry(hash).or_default().place;
             std::mem::replace(place, *place + 1)
         };
-        // SAFETY: filling gave each tally as many places as it has rows, apart from all others.
+        // SAFETY: filling gave each key_count as many places as it has rows, apart from all others.
         unsafe {
             entries.copy_rows(entries.segments(segment.partition, segment.tasks.clone()), runs, next_place)
         };

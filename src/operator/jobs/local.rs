@@ -5,65 +5,65 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::restore::Restore;
-use super::{Bench, Job, Outcome, Scan};
+use super::{Job, JobContext, Outcome, Scan};
 use crate::Result;
-use crate::hashtable::{Progress, Request, TableBuilder};
+use crate::hashtable::{Progress, TableBuilder, TableConfig};
 use crate::memory::Reservation;
 use crate::operator::Context;
-use crate::probe::{Marks, Matching, Pass};
-use crate::spill::Loader;
+use crate::probe::{BatchProbe, MatchedBitmap, ProbeTable};
+use crate::spill::BlockReader;
 
 pub(super) struct Local {
     join: Restore,
-    request: Request,
-    loader: Loader,
-    state: State,
+    config: TableConfig,
+    reader: BlockReader,
+    state: PartitionJoinState,
 }
 
-enum State {
+enum PartitionJoinState {
     Loading(Vec<RecordBatch>, Reservation),
     Building(TableBuilder),
-    Probing { matching: Arc<Matching>, pass: Option<Box<Pass>>, first_unmarked: usize },
+    Probing { probe_table: Arc<ProbeTable>, pass: Option<Box<BatchProbe>>, first_unmarked: usize },
 }
 
 impl Local {
-    pub fn new(context: &Context, join: Restore, request: Request, reservation: Reservation) -> Self {
-        let loader = join.piles[request.side].loader(context.morsel());
-        Self { join, request, loader, state: State::Loading(Vec::new(), reservation) }
+    pub fn new(context: &Context, join: Restore, config: TableConfig, reservation: Reservation) -> Self {
+        let reader = join.piles[config.side].reader(context.morsel());
+        Self { join, config, reader, state: PartitionJoinState::Loading(Vec::new(), reservation) }
     }
 }
 
 impl Job for Local {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
-        let (context, recipe, far) = (&bench.probe.context, &self.join.recipe, self.request.side);
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
+        let (context, spec, build_side) = (&bench.probe.context, &self.join.spec, self.config.side);
         match &mut self.state {
-            State::Loading(batches, reservation) => match self.loader.next(&context.space)? {
+            PartitionJoinState::Loading(batches, reservation) => match self.reader.next(&context.spill)? {
                 Some(batch) => batches.push(batch),
                 None => {
-                    let request = self.request.clone();
-                    self.state = State::Building(TableBuilder::new(
-                        request,
+                    let config = self.config.clone();
+                    self.state = PartitionJoinState::Building(TableBuilder::new(
+                        config,
                         std::mem::take(batches),
                         reservation.split(usize::MAX),
                     ));
                 }
             },
-            State::Building(builder) => {
+            PartitionJoinState::Building(builder) => {
                 if let Progress::Built(table) = builder.work()? {
                     context.control.record(|stats| stats.add_table(&table));
-                    let marks = Marks::new(&context.space.budget, &table, recipe, far)?;
-                    let matching = Matching::new(
+                    let marks = MatchedBitmap::new(&context.spill.budget, &table, spec, build_side)?;
+                    let probe_table = ProbeTable::new(
                         table.into(),
-                        recipe.clone(),
-                        far.other(),
+                        spec.clone(),
+                        build_side.other(),
                         marks,
-                        &bench.probe.delivery,
+                        &bench.probe.output_config,
                     )?;
-                    self.loader = self.join.piles[far.other()].loader(context.morsel());
-                    self.state = State::Probing { matching, pass: None, first_unmarked: 0 };
+                    self.reader = self.join.piles[build_side.other()].reader(context.morsel());
+                    self.state = PartitionJoinState::Probing { probe_table, pass: None, first_unmarked: 0 };
                 }
             }
-            State::Probing { pass: slot @ Some(_), .. } => {
+            PartitionJoinState::Probing { pass: slot @ Some(_), .. } => {
                 if slot
                     .as_mut()
                     .map_or(Ok(true), |pass| pass.step(bench.scratch, &mut bench.outbox.joined))?
@@ -71,20 +71,21 @@ impl Job for Local {
                     *slot = None;
                 }
             }
-            State::Probing { matching, pass, first_unmarked } => {
-                let only_marks = !recipe.policy.visits_all_pairs() && !recipe.policy.tracks(far.other());
-                let all_marked = matching.marks.as_ref().filter(|_| only_marks).is_some_and(|marks| {
+            PartitionJoinState::Probing { probe_table, pass, first_unmarked } => {
+                let only_marks = !spec.policy.visits_all_pairs() && !spec.policy.tracks(build_side.other());
+                let all_marked = probe_table.marks.as_ref().filter(|_| only_marks).is_some_and(|marks| {
                     marks.next_clear(*first_unmarked).map(|clear| *first_unmarked = clear).is_none()
                 });
-                match (if all_marked { None } else { self.loader.next(&context.space)? }, &matching.marks) {
-                    (Some(batch), _) => *pass = Some(Box::new(Pass::new(matching.clone(), batch)?)),
+                match (if all_marked { None } else { self.reader.next(&context.spill)? }, &probe_table.marks)
+                {
+                    (Some(batch), _) => *pass = Some(Box::new(BatchProbe::new(probe_table.clone(), batch)?)),
                     (None, Some(marks)) => {
                         let scan = Scan::new(
-                            recipe,
-                            far,
-                            &matching.table.kept,
+                            spec,
+                            build_side,
+                            &probe_table.table.batches,
                             marks.clone(),
-                            &bench.probe.delivery,
+                            &bench.probe.output_config,
                         )?;
                         return Ok(Outcome::Become(Box::new(scan)));
                     }

@@ -1,4 +1,4 @@
-//! The kinds of work in a backlog. Each job runs on one lane, in bounded steps, with memory of its own.
+//! The kinds of work in a queue. Each job runs on one lane, in bounded steps, with memory of its own.
 
 mod local;
 mod restore;
@@ -14,12 +14,12 @@ pub(super) use unknown::{Group, Pattern, PatternWriter};
 
 use super::probe;
 use crate::Result;
-use crate::probe::Scratch;
-use crate::spill::{Merge, Pile};
+use crate::probe::ProbeScratch;
+use crate::spill::{Merge, SpilledPartition};
 
-/// Rows on their way out, by how far they have got.
+/// Rows on their way out, by how build_side they have got.
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct JobOutput {
     /// As a two-valued join gave them.
     pub joined: Vec<RecordBatch>,
     /// With their final marks.
@@ -29,17 +29,17 @@ pub(super) struct Outbox {
 }
 
 /// What a job works with.
-pub(super) struct Bench<'a> {
-    pub probe: &'a probe::Shared,
-    pub scratch: &'a mut Scratch,
-    pub outbox: &'a mut Outbox,
+pub(super) struct JobContext<'a> {
+    pub probe: &'a probe::ProbeShared,
+    pub scratch: &'a mut ProbeScratch,
+    pub outbox: &'a mut JobOutput,
     /// Filled only by a job's last step.
     pub spawned: &'a mut Vec<Box<dyn Job>>,
     /// The most memory for a table.
     pub share: usize,
 }
 
-impl Bench<'_> {
+impl JobContext<'_> {
     /// Takes one step. Says whether the job has ended.
     pub fn run(&mut self, job: &mut Box<dyn Job>) -> Result<bool> {
         match job.step(self)? {
@@ -58,17 +58,17 @@ pub(super) enum Outcome {
 }
 
 pub(super) trait Job: Send {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome>;
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome>;
 }
 
 /// Merges the runs of an ordered join.
 pub(super) struct Sort(Merge);
 
 impl Sort {
-    pub fn new(probe: &probe::Shared, runs: Vec<Pile>, share: usize) -> Self {
+    pub fn new(probe: &probe::ProbeShared, runs: Vec<SpilledPartition>, share: usize) -> Self {
         let sorted_columns = probe.plan.sorted.as_ref().map_or(0, |sorted| sorted.shape.slots.len());
         Self(Merge::new(
-            &probe.context.space,
+            &probe.context.spill,
             sorted_columns - probe.plan.direct.shape.slots.len(),
             runs,
             share,
@@ -77,7 +77,7 @@ impl Sort {
 }
 
 impl Job for Sort {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
         Ok(if self.0.step(&mut bench.outbox.sorted)? { Outcome::Done } else { Outcome::Continue })
     }
 }

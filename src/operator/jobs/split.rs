@@ -6,63 +6,73 @@ use arrow_array::ArrayRef;
 use arrow_row::{RowConverter, SortField};
 
 use super::restore::{Remedy, Restore};
-use super::{Bench, Job, Outcome};
+use super::{Job, JobContext, Outcome};
 use crate::array::batches::select;
 use crate::key::KeyTypes;
 use crate::operator::Context;
 use crate::side::Both;
-use crate::spill::{Destination, Loader, Partitioned, Piece, Router, Sink, Spool};
+use crate::spill::{
+    BlockReader, BlockWriter, Destination, PartitionBlocks, PartitionWriter, Partitioner, SpillBlock,
+};
 use crate::{Result, Side};
 
 pub(super) struct Split {
     whole: Restore,
-    router: Router,
+    partitioner: Partitioner,
     /// The side that should come to fit.
     smaller: Side,
     side: Side,
-    loader: Loader,
-    spool: Spool,
-    parts: Both<Partitioned>,
+    reader: BlockReader,
+    partition_writer: PartitionWriter,
+    parts: Both<PartitionBlocks>,
 }
 
 impl Split {
-    pub fn new(context: &Context, whole: Restore, router: Router, smaller: Side) -> Self {
-        let (loader, parts) = (whole.piles.left.loader(context.space.morsel), Both::default());
-        Self { whole, router, smaller, side: Side::Left, loader, spool: Spool::new(&context.space, 1), parts }
+    pub fn new(context: &Context, whole: Restore, partitioner: Partitioner, smaller: Side) -> Self {
+        let (reader, parts) = (whole.piles.left.reader(context.spill.morsel), Both::default());
+        Self {
+            whole,
+            partitioner,
+            smaller,
+            side: Side::Left,
+            reader,
+            partition_writer: PartitionWriter::new(&context.spill, 1),
+            parts,
+        }
     }
 }
 
 impl Job for Split {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
-        let (context, side, recipe) = (&bench.probe.context, self.side, &self.whole.recipe);
-        if let Some(batch) = self.loader.next(&context.space)? {
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
+        let (context, side, spec) = (&bench.probe.context, self.side, &self.whole.spec);
+        if let Some(batch) = self.reader.next(&context.spill)? {
             // Rows that stay here are dropped.
             let unusable =
-                if recipe.policy.keep[side].emits(false) { Destination::Anywhere } else { Destination::Here };
-            let routed = self.router.route(
-                &context.space,
+                if spec.policy.keep[side].emits(false) { Destination::Anywhere } else { Destination::Here };
+            let routed = self.partitioner.route(
+                &context.spill,
                 &batch,
-                (side, &recipe.keys[side]),
-                &self.router.identity(),
+                (side, &spec.keys[side]),
+                &self.partitioner.identity(),
                 unusable,
             )?;
-            return self.spool.add(&batch, &routed).map(|()| Outcome::Continue);
+            return self.partition_writer.add(&batch, &routed).map(|()| Outcome::Continue);
         }
-        self.parts[side] = self.spool.take_pieces()?;
+        self.parts[side] = self.partition_writer.take_pieces()?;
         if side == Side::Left {
-            (self.side, self.loader) = (Side::Right, self.whole.piles.right.loader(context.space.morsel));
+            (self.side, self.reader) = (Side::Right, self.whole.piles.right.reader(context.spill.morsel));
             return Ok(Outcome::Continue);
         }
         let round = self.whole.round + 1;
         context.control.record(|stats| {
-            stats.spilled_partitions += self.router.partitions() as u64;
+            stats.spilled_partitions += self.partitioner.partitions() as u64;
             stats.spill_rounds = stats.spill_rounds.max(round as u64 + 1);
         });
-        for partition in 0..self.router.partitions() {
+        for partition in 0..self.partitioner.partitions() {
             let piles = Both::from_fn(|side| self.parts[side].take(partition));
             let has_shrunk = piles[self.smaller].rows < self.whole.piles[self.smaller].rows * 15 / 16;
             let remedy = if has_shrunk { Remedy::Split } else { Remedy::Distinct };
-            bench.spawned.push(Box::new(Restore { recipe: recipe.clone(), piles, round, remedy }));
+            bench.spawned.push(Box::new(Restore { spec: spec.clone(), piles, round, remedy }));
         }
         Ok(Outcome::Done)
     }
@@ -74,29 +84,31 @@ pub(super) struct Distinct {
     whole: Restore,
     side: Side,
     types: KeyTypes,
-    loader: Loader,
-    sink: Sink,
-    kept: Vec<Piece>,
+    reader: BlockReader,
+    writer: BlockWriter,
+    kept: Vec<SpillBlock>,
 }
 
 impl Distinct {
     pub fn new(context: &Context, whole: Restore, side: Side, types: KeyTypes) -> Self {
-        let loader = whole.piles[side].loader(context.morsel());
-        Self { whole, side, types, loader, sink: Sink::new(&context.space), kept: Vec::new() }
+        let reader = whole.piles[side].reader(context.morsel());
+        Self { whole, side, types, reader, writer: BlockWriter::new(&context.spill), kept: Vec::new() }
     }
 }
 
 impl Job for Distinct {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
-        let space = &bench.probe.context.space;
-        let Some(batch) = self.loader.next(space)? else {
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
+        let spill = &bench.probe.context.spill;
+        let Some(batch) = self.reader.next(spill)? else {
             let mut smaller = Restore { remedy: Remedy::Chunks, ..self.whole.clone() };
             smaller.piles[self.side] = self.kept.drain(..).collect();
             return Ok(Outcome::Become(Box::new(smaller)));
         };
-        let keys = self.types.conform(&batch, &self.whole.recipe.keys[self.side], self.side)?;
+        let keys = self.types.conform(&batch, &self.whole.spec.keys[self.side], self.side)?;
         let fits = |&row: &u32| {
-            keys.iter().all(|key| key.misfits.as_ref().is_none_or(|misfits| !misfits.value(row as usize)))
+            keys.iter().all(|key| {
+                key.out_of_range.as_ref().is_none_or(|out_of_range| !out_of_range.value(row as usize))
+            })
         };
         let mut rows: Vec<u32> = (0..batch.num_rows() as u32).filter(fits).collect();
         let values: Vec<ArrayRef> = keys.iter().map(|key| key.values.clone()).collect();
@@ -108,7 +120,7 @@ impl Job for Distinct {
             rows.retain(|&row| seen.insert(encoded.row(row as usize)));
         }
         if !rows.is_empty() {
-            self.kept.push(self.sink.write(&select(&batch, &rows, &space.recycler)?)?);
+            self.kept.push(self.writer.write(&select(&batch, &rows, &spill.buffer_pool)?)?);
         }
         Ok(Outcome::Continue)
     }

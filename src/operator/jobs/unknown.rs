@@ -10,13 +10,13 @@ use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, new_null_array};
 use arrow_schema::DataType;
 
-use super::{Bench, Job, Outbox, Outcome, Restore};
+use super::{Job, JobContext, JobOutput, Outcome, Restore};
 use crate::array::batches::{filter, rebuild, select};
 use crate::operator::probe;
-use crate::plan::{Keep, Recipe, Shape, Slot, unknowns};
-use crate::probe::Scratch;
+use crate::plan::{ColumnRef, JoinSpec, JoinedColumns, Keep, null_keys};
+use crate::probe::ProbeScratch;
 use crate::side::Both;
-use crate::spill::{Loader, Piece, Pile, Sink, Space};
+use crate::spill::{BlockReader, BlockWriter, SpillBlock, SpillContext, SpilledPartition};
 use crate::{JoinKind, Result, Side};
 
 /// For each key, whether it is NULL.
@@ -24,18 +24,18 @@ pub(in crate::operator) type Pattern = Vec<bool>;
 
 /// Puts rows aside, grouped by their patterns.
 pub(in crate::operator) struct PatternWriter {
-    space: Arc<Space>,
-    sink: Sink,
-    pub groups: BTreeMap<Pattern, Vec<Piece>>,
+    spill: Arc<SpillContext>,
+    writer: BlockWriter,
+    pub groups: BTreeMap<Pattern, Vec<SpillBlock>>,
 }
 
 impl PatternWriter {
-    pub fn new(space: &Arc<Space>) -> Self {
-        Self { space: space.clone(), sink: Sink::new(space), groups: BTreeMap::new() }
+    pub fn new(spill: &Arc<SpillContext>) -> Self {
+        Self { spill: spill.clone(), writer: BlockWriter::new(spill), groups: BTreeMap::new() }
     }
 
     pub fn write(&mut self, batch: &RecordBatch, keys: &[usize], nulls_equal: &[bool]) -> Result<()> {
-        let nulls = unknowns(batch, keys, nulls_equal);
+        let nulls = null_keys(batch, keys, nulls_equal);
         let (mut rows_by_pattern, mut pattern) = (BTreeMap::<Pattern, Vec<u32>>::new(), Pattern::new());
         for row in 0..batch.num_rows() {
             pattern.clear();
@@ -46,7 +46,7 @@ impl PatternWriter {
             }
         }
         for (pattern, rows) in rows_by_pattern {
-            let piece = self.sink.keep(&select(batch, &rows, &self.space.recycler)?)?;
+            let piece = self.writer.keep(&select(batch, &rows, &self.spill.buffer_pool)?)?;
             self.groups.entry(pattern).or_default().push(piece);
         }
         Ok(())
@@ -55,36 +55,40 @@ impl PatternWriter {
 
 /// Groups the right rows, and starts a job for each group of left rows.
 pub(in crate::operator) struct Group {
-    loader: Loader,
+    reader: BlockReader,
     right: PatternWriter,
-    left: BTreeMap<Pattern, Vec<Piece>>,
+    left: BTreeMap<Pattern, Vec<SpillBlock>>,
 }
 
 impl Group {
-    pub fn new(probe: &probe::Shared, right: &Pile, left: BTreeMap<Pattern, Vec<Piece>>) -> Self {
+    pub fn new(
+        probe: &probe::ProbeShared,
+        right: &SpilledPartition,
+        left: BTreeMap<Pattern, Vec<SpillBlock>>,
+    ) -> Self {
         Self {
-            loader: right.loader(probe.context.morsel()),
-            right: PatternWriter::new(&probe.context.space),
+            reader: right.reader(probe.context.morsel()),
+            right: PatternWriter::new(&probe.context.spill),
             left,
         }
     }
 }
 
 impl Job for Group {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
-        let (probe, recipe) = (bench.probe, &bench.probe.plan.direct);
-        if let Some(batch) = self.loader.next(&probe.context.space)? {
-            self.right.write(&batch, &recipe.keys.right, &recipe.nulls_equal)?;
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
+        let (probe, spec) = (bench.probe, &bench.probe.plan.direct);
+        if let Some(batch) = self.reader.next(&probe.context.spill)? {
+            self.right.write(&batch, &spec.keys.right, &spec.nulls_equal)?;
             return Ok(Outcome::Continue);
         }
         let groups = std::mem::take(&mut self.right.groups).into_iter();
-        let mut right: Vec<(Pattern, Pile)> =
+        let mut right: Vec<(Pattern, SpilledPartition)> =
             groups.map(|(pattern, pieces)| (pattern, pieces.into_iter().collect())).collect();
         // Those that lack the most keys decide the most rows, so they come first.
         right.sort_by_key(|(pattern, _)| pattern.iter().filter(|&&is_null| !is_null).count());
         let right: Arc<[_]> = right.into();
         for (pattern, undecided) in std::mem::take(&mut self.left) {
-            let sink = Sink::new(&probe.context.space);
+            let writer = BlockWriter::new(&probe.context.spill);
             let (right, jobs, scratch) = (right.clone(), Vec::new(), None);
             bench.spawned.push(Box::new(Decide {
                 pattern,
@@ -93,7 +97,7 @@ impl Job for Group {
                 next_group: 0,
                 jobs,
                 scratch,
-                sink,
+                writer,
                 false_rows: None,
             }));
         }
@@ -104,35 +108,35 @@ impl Job for Group {
 /// Takes one group of left rows past each group of right rows.
 struct Decide {
     pattern: Pattern,
-    undecided: Vec<Piece>,
-    right: Arc<[(Pattern, Pile)]>,
+    undecided: Vec<SpillBlock>,
+    right: Arc<[(Pattern, SpilledPartition)]>,
     next_group: usize,
     /// The join with the present right group. Its rows come back here, so no other lane may run it.
     jobs: Vec<Box<dyn Job>>,
-    /// Its own, so that these matches stay out of the figures.
-    scratch: Option<Box<Scratch>>,
-    sink: Sink,
-    false_rows: Option<Loader>,
+    /// Its own, so that these matches stay out of the metrics.
+    scratch: Option<Box<ProbeScratch>>,
+    writer: BlockWriter,
+    false_rows: Option<BlockReader>,
 }
 
 /// A mark join on the keys that `is_compared`, whose left rows are rows that `main` has joined.
-fn rejoin(main: &Recipe, is_compared: &[bool]) -> Recipe {
+fn rejoin(main: &JoinSpec, is_compared: &[bool]) -> JoinSpec {
     let place = |column| {
-        main.shape.place_of(Slot::Column(Side::Left, column)).expect("joined rows have what is tested")
+        main.shape.place_of(ColumnRef::Column(Side::Left, column)).expect("joined rows have what is tested")
     };
-    let moved = |shape: &Shape, slot: &dyn Fn(usize, usize) -> usize| {
+    let moved = |shape: &JoinedColumns, slot: &dyn Fn(usize, usize) -> usize| {
         let slots = shape.slots.iter().enumerate().map(|(at, &old)| match old {
-            Slot::Column(Side::Left, column) => Slot::Column(Side::Left, slot(at, column)),
+            ColumnRef::Column(Side::Left, column) => ColumnRef::Column(Side::Left, slot(at, column)),
             other => other,
         });
-        Arc::new(Shape { slots: slots.collect(), schema: shape.schema.clone() })
+        Arc::new(JoinedColumns { slots: slots.collect(), schema: shape.schema.clone() })
     };
     let compared = || (0..is_compared.len()).filter(|&key| is_compared[key]);
     let mut condition = main.condition.clone();
     condition
         .iter_mut()
         .for_each(|condition| condition.shape = moved(&condition.shape, &|_, column| place(column)));
-    Recipe {
+    JoinSpec {
         keys: Both {
             left: compared().map(|key| place(main.keys.left[key])).collect(),
             right: compared().map(|key| main.keys.right[key]).collect(),
@@ -146,26 +150,26 @@ fn rejoin(main: &Recipe, is_compared: &[bool]) -> Recipe {
 }
 
 impl Decide {
-    fn run_join(&mut self, mut job: Box<dyn Job>, main: &Recipe, bench: &mut Bench) -> Result<()> {
-        let (probe, mut outbox, mut spawned) = (bench.probe, Outbox::default(), Vec::new());
+    fn run_join(&mut self, mut job: Box<dyn Job>, main: &JoinSpec, bench: &mut JobContext) -> Result<()> {
+        let (probe, mut outbox, mut spawned) = (bench.probe, JobOutput::default(), Vec::new());
         let scratch = self.scratch.get_or_insert_with(|| probe.scratch());
-        if !(Bench { probe, scratch, outbox: &mut outbox, spawned: &mut spawned, share: bench.share })
+        if !(JobContext { probe, scratch, outbox: &mut outbox, spawned: &mut spawned, share: bench.share })
             .run(&mut job)?
         {
             spawned.push(job);
         }
         self.jobs.extend(spawned);
-        let (mark, recycler) = (
-            main.shape.place_of(Slot::Mark).expect("three-valued rows have a mark"),
-            &probe.context.space.recycler,
+        let (mark, buffer_pool) = (
+            main.shape.place_of(ColumnRef::Mark).expect("three-valued rows have a mark"),
+            &probe.context.spill.buffer_pool,
         );
         for batch in outbox.joined {
             let is_unknown = batch.column(mark).as_boolean().values();
             if is_unknown.count_set_bits() < batch.num_rows() {
-                self.undecided.push(self.sink.keep(&filter(&batch, &!is_unknown, recycler)?)?);
+                self.undecided.push(self.writer.keep(&filter(&batch, &!is_unknown, buffer_pool)?)?);
             }
             if main.policy.keep.left == Keep::All {
-                let rows = filter(&batch, is_unknown, recycler)?;
+                let rows = filter(&batch, is_unknown, buffer_pool)?;
                 let column = |index| {
                     if index == mark {
                         new_null_array(&DataType::Boolean, rows.num_rows())
@@ -181,9 +185,9 @@ impl Decide {
 }
 
 impl Job for Decide {
-    fn step(&mut self, bench: &mut Bench) -> Result<Outcome> {
+    fn step(&mut self, bench: &mut JobContext) -> Result<Outcome> {
         let (probe, context) = (bench.probe, &bench.probe.context);
-        let main = probe.plan.recipe(probe.near.other(), true);
+        let main = probe.plan.spec(probe.probe_side.other(), true);
         if let Some(job) = self.jobs.pop() {
             self.run_join(job, main, bench)?;
         } else if let Some((pattern, right)) =
@@ -198,8 +202,9 @@ impl Job for Decide {
                 self.jobs.push(Restore::job(Arc::new(rejoin(main, &is_compared)), piles));
             }
         } else {
-            let new = || self.undecided.drain(..).collect::<Pile>().loader(probe.delivery.size);
-            match self.false_rows.get_or_insert_with(new).next(&context.space)? {
+            let new =
+                || self.undecided.drain(..).collect::<SpilledPartition>().reader(probe.output_config.size);
+            match self.false_rows.get_or_insert_with(new).next(&context.spill)? {
                 Some(batch) => bench.outbox.decided.push(batch),
                 None => return Ok(Outcome::Done),
             }

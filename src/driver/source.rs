@@ -6,20 +6,20 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::Input;
-use crate::array::batches::{Coalescer, Morsel, Size, compact, weight};
+use crate::array::batches::{BatchSize, Coalescer, Morsel, byte_size, compact};
 use crate::memory::{Charge, Reservation};
 use crate::operator::Context;
-use crate::plan::Stored;
+use crate::plan::Projection;
 use crate::side::Both;
 use crate::{Options, Result, Side};
 
 const MORSELS_PER_THREAD: usize = 4;
 /// Fewer rows take less time than their batch's hand-over.
-const LEAST_SHARE: usize = 16 * 1024;
+const MIN_SHARE: usize = 16 * 1024;
 
-pub(super) struct Feed {
+pub(super) struct MorselSource {
     pub input: Input,
-    stored: Arc<Stored>,
+    projection: Arc<Projection>,
     coalescer: Coalescer,
     /// Rows that were read but not yet given out, with only the columns that the join needs.
     ahead: VecDeque<Morsel>,
@@ -33,12 +33,12 @@ pub(super) struct Feed {
     pub is_kept: bool,
 }
 
-impl Feed {
-    pub fn new(input: Input, stored: Arc<Stored>) -> Self {
+impl MorselSource {
+    pub fn new(input: Input, projection: Arc<Projection>) -> Self {
         let (coalescer, ahead) = Default::default();
         Self {
             input,
-            stored,
+            projection,
             coalescer,
             ahead,
             paid: None,
@@ -55,19 +55,19 @@ impl Feed {
     }
 
     /// Reads one batch, and returns it as it came.
-    fn read(&mut self, context: &Context, least: Size) -> Result<Option<RecordBatch>> {
-        let (next, waited) = self.input.read(self.stored.side);
+    fn read(&mut self, context: &Context, least: BatchSize) -> Result<Option<RecordBatch>> {
+        let (next, waited) = self.input.read(self.projection.side);
         context.control.record(|stats| stats.input_wait_seconds += waited.as_secs_f64());
         let Some(whole) = next? else {
             self.has_ended = true;
             return self.coalescer.flush(&mut self.ahead).map(|()| None);
         };
-        let mut morsel = Morsel { batch: self.stored.project(&whole)?, first_row: self.rows };
+        let mut morsel = Morsel { batch: self.projection.project(&whole)?, first_row: self.rows };
         self.rows += morsel.rows() as u64;
-        self.pins_more = self.pins_more || Stored::pins_more(&whole, &morsel.batch);
+        self.pins_more = self.pins_more || Projection::pins_more(&whole, &morsel.batch);
         if self.is_kept && context.must_compact(&morsel.batch) {
             // Small batches wait in numbers. Larger ones are copied a morsel at a time, by the workers.
-            match weight(&morsel.batch) <= context.space.morsel.bytes {
+            match byte_size(&morsel.batch) <= context.spill.morsel.bytes {
                 true => morsel.batch = compact(&morsel.batch)?,
                 false => self.pins_more = true,
             }
@@ -79,11 +79,16 @@ impl Feed {
     }
 
     /// The next morsel, between `least` and `most` in size.
-    pub fn next(&mut self, context: &Context, least: Size, mut most: Size) -> Result<Option<Morsel>> {
+    pub fn next(
+        &mut self,
+        context: &Context,
+        least: BatchSize,
+        mut most: BatchSize,
+    ) -> Result<Option<Morsel>> {
         if let Some(rows) = self.size() {
             // Threads can then share a small input evenly, and its output reuses a few warm buffers.
             most.rows =
-                most.rows.min((rows as usize / (MORSELS_PER_THREAD * context.threads)).max(LEAST_SHARE));
+                most.rows.min((rows as usize / (MORSELS_PER_THREAD * context.threads)).max(MIN_SHARE));
         }
         loop {
             if let Some(morsel) = self.ahead.front_mut().and_then(|front| front.cut(most)) {
@@ -114,8 +119,8 @@ impl Feed {
     fn read_ahead(&mut self, context: &Context) -> Result<bool> {
         self.check(context)?;
         self.is_kept = true;
-        let bytes = self.read(context, context.least_morsel(false))?.map_or(0, |batch| weight(&batch));
-        let budget = &context.space.budget;
+        let bytes = self.read(context, context.min_morsel(false))?.map_or(0, |batch| byte_size(&batch));
+        let budget = &context.spill.budget;
         self.is_kept = false;
         let (reservation, charges) = self.paid.get_or_insert_with(|| (budget.reservation(), Vec::new()));
         charges.push(budget.charge(bytes));
@@ -143,19 +148,20 @@ fn smaller(options: &Options, rows: Both<u64>) -> Side {
 pub(super) fn choose_build_side(
     context: &Context,
     options: &Options,
-    feeds: &mut Both<Feed>,
+    sources: &mut Both<MorselSource>,
 ) -> Result<Side> {
     loop {
-        if let Some(side) = known_build_side(options, Both::from_fn(|side| feeds[side].size())) {
+        if let Some(side) = known_build_side(options, Both::from_fn(|side| sources[side].size())) {
             return Ok(side);
         }
-        let behind = smaller(options, Both::from_fn(|side| feeds[side].size().unwrap_or(feeds[side].rows)));
-        if feeds[behind].size().is_some() {
+        let behind =
+            smaller(options, Both::from_fn(|side| sources[side].size().unwrap_or(sources[side].rows)));
+        if sources[behind].size().is_some() {
             return Ok(behind);
         }
-        if !feeds[behind].read_ahead(context)? {
+        if !sources[behind].read_ahead(context)? {
             // Both are large. If they spill, each partition still builds its smaller side.
-            return Ok(if feeds.left.has_ended { Side::Left } else { Side::Right });
+            return Ok(if sources.left.has_ended { Side::Left } else { Side::Right });
         }
     }
 }

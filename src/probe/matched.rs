@@ -7,16 +7,16 @@ use std::sync::{Arc, OnceLock};
 use crate::Result;
 use crate::Side;
 use crate::array::raw::spread_bits;
-use crate::hashtable::{HashTable, Store};
+use crate::hashtable::{HashTable, TableKind};
 use crate::memory::{Atomics, Budget};
-use crate::plan::Recipe;
+use crate::plan::JoinSpec;
 
 /// Their bitmaps take as much as the skips would.
 const LANES_WITH_BITMAPS: usize = 32;
 
 /// Lanes only ever set marks. They are read once the lanes have ended, which a lock orders.
 /// They go by ordinal, so that they outlive the table.
-pub(crate) struct Marks {
+pub(crate) struct MatchedBitmap {
     budget: Arc<Budget>,
     /// For marks that other lanes must see at once. A byte each, since a bit would need a locked `or`.
     flags: Atomics<AtomicU8>,
@@ -27,19 +27,19 @@ pub(crate) struct Marks {
     skips: Option<Atomics<AtomicU32>>,
 }
 
-impl Marks {
-    /// Marks for `table`, which holds the side `far`, if `recipe` needs any.
+impl MatchedBitmap {
+    /// MatchedBitmap for `table`, which holds the side `build`, if `spec` needs any.
     pub fn new(
         budget: &Arc<Budget>,
         table: &HashTable,
-        recipe: &Recipe,
-        far: Side,
+        spec: &JoinSpec,
+        build: Side,
     ) -> Result<Option<Arc<Self>>> {
-        if !recipe.policy.tracks(far) {
+        if !spec.policy.tracks(build) {
             return Ok(None);
         }
         let skips =
-            !recipe.policy.visits_all_pairs() && recipe.condition.is_some() && table.store == Store::Runs;
+            !spec.policy.visits_all_pairs() && spec.condition.is_some() && table.kind == TableKind::Runs;
         Ok(Some(Arc::new(Self {
             budget: budget.clone(),
             flags: Atomics::zeroed(budget, table.row_count)?,
@@ -77,7 +77,7 @@ impl Marks {
         })
     }
 
-    /// Marks the rows of one key, but only the first time, so that duplicates cost nothing.
+    /// MatchedBitmap the rows of one key, but only the first time, so that duplicates cost nothing.
     pub(super) fn set_run(&self, ordinals: impl Iterator<Item = usize>) {
         let mut flags = ordinals.map(|ordinal| &self.flags[ordinal]).peekable();
         if flags.peek().is_some_and(|first| first.load(Relaxed) == 0) {
@@ -96,7 +96,7 @@ impl Marks {
             return;
         }
         let (flags, mut clear) = (&*self.flags, 0);
-        // Marks that are set already are left alone, so that their lines stay shared.
+        // MatchedBitmap that are set already are left alone, so that their lines stay shared.
         for at in 0..ordinals.len() {
             ordinals[clear] = ordinals[at];
             clear += usize::from(flags[ordinals[at] as usize].load(Relaxed) == 0);

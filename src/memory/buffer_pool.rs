@@ -18,7 +18,7 @@ const RECYCLED_FROM: usize = 32 * KIB;
 const ALLOCATED_BEFORE_SLABS: usize = 8 * MIB;
 
 /// A capped pool of blocks.
-pub(crate) struct Recycler {
+pub(crate) struct BufferPool {
     budget: Arc<Budget>,
     cap: usize,
     /// The most recently used last.
@@ -27,25 +27,25 @@ pub(crate) struct Recycler {
     slab: Mutex<(Slab, usize)>,
 }
 
-impl Recycler {
+impl BufferPool {
     pub fn new(budget: Arc<Budget>, cap: usize) -> Arc<Self> {
         Arc::new(Self { budget, cap, free: Mutex::default(), slab: Mutex::default() })
     }
 
     /// An empty buffer with room for `capacity` bytes.
-    pub fn buffer(self: &Arc<Self>, capacity: usize) -> Result<Growing> {
+    pub fn buffer(self: &Arc<Self>, capacity: usize) -> Result<PooledBuffer> {
         if capacity < RECYCLED_FROM {
-            return Ok(Growing { block: Some(Block::uncharged(capacity)?), len: 0, home: Weak::new() });
+            return Ok(PooledBuffer { block: Some(Block::uncharged(capacity)?), len: 0, home: Weak::new() });
         }
         let (mut free, suitable) = (self.free.lock(), capacity..=capacity + capacity / 2);
         let reused = free.iter().rposition(|block| suitable.contains(&block.len())).map(|at| free.remove(at));
         drop(free);
         let block = reused.map_or_else(|| self.new_block(capacity), Ok)?;
-        Ok(Growing { block: Some(block), len: 0, home: Arc::downgrade(self) })
+        Ok(PooledBuffer { block: Some(block), len: 0, home: Arc::downgrade(self) })
     }
 
     fn new_block(&self, capacity: usize) -> Result<Block> {
-        // Eight sizes to an octave let a block serve requests that differ a little, and waste little.
+        // Eight sizes to an octave let a block serve configs that differ a little, and waste little.
         let len = capacity.next_multiple_of(capacity.next_power_of_two() / 16);
         let mut guard = self.slab.lock();
         let (slab, so_far) = &mut *guard;
@@ -59,7 +59,7 @@ impl Recycler {
     }
 
     /// A buffer of `len` bytes with arbitrary contents.
-    pub fn filled(self: &Arc<Self>, len: usize) -> Result<Growing> {
+    pub fn filled(self: &Arc<Self>, len: usize) -> Result<PooledBuffer> {
         self.buffer(len).map(|mut buffer| {
             buffer.len = len;
             buffer
@@ -86,16 +86,16 @@ impl Recycler {
     }
 }
 
-/// A buffer that is filled from the front, and goes back to its recycler when dropped.
+/// A buffer that is filled from the front, and goes back to its buffer_pool when dropped.
 #[derive(Default)]
-pub(crate) struct Growing {
+pub(crate) struct PooledBuffer {
     block: Option<Block>,
     len: usize,
-    home: Weak<Recycler>,
+    home: Weak<BufferPool>,
 }
 
-impl Growing {
-    /// An empty buffer that belongs to no recycler.
+impl PooledBuffer {
+    /// An empty buffer that belongs to no buffer_pool.
     pub fn with_capacity(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
         Ok(Self { block: Some(Block::zeroed(budget, capacity)?), len: 0, home: Weak::new() })
     }
@@ -123,10 +123,15 @@ impl Growing {
     /// Adds `more` bytes with arbitrary contents, and returns them.
     /// If it must grow, it grows to at least `expected` bytes.
     #[inline]
-    pub fn extend(&mut self, recycler: &Arc<Recycler>, more: usize, expected: usize) -> Result<&mut [u8]> {
+    pub fn extend(
+        &mut self,
+        buffer_pool: &Arc<BufferPool>,
+        more: usize,
+        expected: usize,
+    ) -> Result<&mut [u8]> {
         let (start, capacity) = (self.len, self.block.as_ref().map_or(0, Block::len));
         if start + more > capacity {
-            self.move_to(recycler.buffer((start + more).max(expected).max(2 * capacity))?);
+            self.move_to(buffer_pool.buffer((start + more).max(expected).max(2 * capacity))?);
         }
         self.len += more;
         Ok(&mut self.bytes_mut()[start..])
@@ -161,7 +166,7 @@ impl Growing {
     }
 }
 
-impl Drop for Growing {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let (Some(block), Some(home)) = (self.block.take(), self.home.upgrade()) {
             home.take_back(block);

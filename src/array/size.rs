@@ -11,12 +11,12 @@ use super::spans::{Span, Spans, for_each_row, rank};
 const VIEW_BYTES: usize = size_of::<u128>();
 
 /// The bytes that the rows of `array` refer to: about the size of `compact(array)`. O(1) for flat types.
-pub(crate) fn weight(array: &dyn Array) -> usize {
-    weight_of(array, &[Span::whole(0, array)])
+pub(crate) fn byte_size(array: &dyn Array) -> usize {
+    byte_size_of(array, &[Span::whole(0, array)])
 }
 
 /// What several rows share counts once.
-fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
+fn byte_size_of(array: &dyn Array, spans: &[Span]) -> usize {
     let rows: usize = spans.iter().map(|span| span.len).sum();
     let layout = Layout::of(array);
     let extents = || {
@@ -30,38 +30,38 @@ fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
         Layout::Fixed { .. } => 0,
         Layout::Bytes { offsets } => spans.iter().map(|span| offsets.between(span.rows()).len()).sum(),
         Layout::Views { views, .. } => spans.iter().map(|span| long_bytes(array, views, span.rows())).sum(),
-        Layout::List { offsets, items } => weight_of(
+        Layout::List { offsets, items } => byte_size_of(
             items,
             &spans.iter().map(|span| Span::new(0, offsets.between(span.rows()))).collect::<Spans>(),
         ),
-        Layout::ListView { items, .. } => weight_of(items, &Spans::cover(&extents()).0),
+        Layout::ListView { items, .. } => byte_size_of(items, &Spans::cover(&extents()).0),
         Layout::FixedList { size, items } => {
-            weight_of(items, &spans.iter().map(|span| span.times(size)).collect::<Spans>())
+            byte_size_of(items, &spans.iter().map(|span| span.times(size)).collect::<Spans>())
         }
-        Layout::Struct { fields } => fields.iter().map(|field| weight_of(field, spans)).sum(),
+        Layout::Struct { fields } => fields.iter().map(|field| byte_size_of(field, spans)).sum(),
         // Finding the entries in use takes longer than a join does, so a light dictionary counts whole.
         Layout::Dictionary { values, .. }
-            if rows >= 1024.max(values.len()) && weight(values) <= 16 * rows =>
+            if rows >= 1024.max(values.len()) && byte_size(values) <= 16 * rows =>
         {
-            weight(values)
+            byte_size(values)
         }
         Layout::Dictionary { values, .. } => {
             let (used, _) = rank(extents().iter().map(|entry| entry.start).collect(), values.len());
-            weight_of(values, &used.into_iter().map(|entry| Span::row(0, entry)).collect::<Spans>())
+            byte_size_of(values, &used.into_iter().map(|entry| Span::row(0, entry)).collect::<Spans>())
         }
         Layout::RunEnd { runs, values } => {
             let used = spans.iter().flat_map(|span| runs.within(span.rows()));
             let used: Spans = used.map(|(run, _)| Span::row(0, run)).collect();
-            used.rows() * runs.ends.width() + weight_of(values, &used)
+            used.rows() * runs.ends.width() + byte_size_of(values, &used)
         }
         Layout::Union(union) => {
             let child = |(id, _)| {
                 if !union.is_dense() {
-                    return weight_of(union.child(id), spans);
+                    return byte_size_of(union.child(id), spans);
                 }
                 let own = spans.iter().flat_map(|span| span.rows()).filter(|&row| union.type_id(row) == id);
                 let own: Vec<Span> = own.map(|row| Span::row(0, union.value_offset(row))).collect();
-                weight_of(union.child(id), &Spans::cover(&own).0)
+                byte_size_of(union.child(id), &Spans::cover(&own).0)
             };
             union.fields().iter().map(child).sum()
         }
@@ -69,31 +69,33 @@ fn weight_of(array: &dyn Array, spans: &[Span]) -> usize {
     (rows * (slot_bits(layout) + usize::from(array.nulls().is_some()))).div_ceil(8) + rest
 }
 
-/// Adds to `weights[i]` the bytes that one more copy of row `i` adds to an output (a dictionary row: its code and its value).
-pub(crate) fn add_row_weights(array: &dyn Array, weights: &mut [u64]) {
+/// Adds to `row_sizes[i]` the bytes that one more copy of row `i` adds to an output (a dictionary row: its code and its value).
+pub(crate) fn add_row_sizes(array: &dyn Array, row_sizes: &mut [u64]) {
     let layout = Layout::of(array);
     let slot = slot_bits(layout).div_ceil(8);
-    let rows = weights.iter_mut().zip(0..);
+    let rows = row_sizes.iter_mut().zip(0..);
     match layout {
-        Layout::Fixed { .. } => rows.for_each(|(weight, _)| *weight += slot as u64),
+        Layout::Fixed { .. } => rows.for_each(|(byte_size, _)| *byte_size += slot as u64),
         Layout::Bytes { offsets } => {
-            rows.for_each(|(weight, row)| *weight += (slot + offsets.between(row..row + 1).len()) as u64);
+            rows.for_each(|(byte_size, row)| {
+                *byte_size += (slot + offsets.between(row..row + 1).len()) as u64
+            });
         }
         _ => {
-            let scale = Scale::new(array);
-            rows.for_each(|(weight, row)| *weight += scale.copies_of(row..row + 1) as u64);
+            let sizer = RowSizer::new(array);
+            rows.for_each(|(byte_size, row)| *byte_size += sizer.copies_of(row..row + 1) as u64);
         }
     }
 }
 
 /// An array's layouts at every depth, looked up once.
-struct Scale<'a> {
+struct RowSizer<'a> {
     array: &'a dyn Array,
     layout: Layout<'a>,
-    children: Vec<Scale<'a>>,
+    children: Vec<RowSizer<'a>>,
 }
 
-impl<'a> Scale<'a> {
+impl<'a> RowSizer<'a> {
     fn new(array: &'a dyn Array) -> Self {
         let layout = Layout::of(array);
         let children = match layout {

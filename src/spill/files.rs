@@ -12,12 +12,12 @@ use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::memory::{Gauge, KIB, MIB, Recycler, shared_budget, show_size};
+use crate::memory::{BufferPool, Gauge, KIB, MIB, shared_budget, show_size};
 use crate::plan::Resources;
 use crate::{Error, ErrorKind, Result};
 
 /// A probe and the reusable table behind it have a store each, and together stay under 32 files.
-const MOST_OPEN_FILES: usize = 14;
+const MAX_OPEN_FILES: usize = 14;
 
 /// Dropping a window interrupts every other thread of the process, which takes longer than copying fewer bytes.
 const MAPPED_FROM: usize = 128 * KIB;
@@ -25,7 +25,7 @@ const MAPPED_FROM: usize = 128 * KIB;
 /// A file that is beyond the page cache goes to disk this many bytes at a time.
 const WRITTEN_BEHIND: u64 = 16 * MIB as u64;
 
-/// The figures of a store.
+/// The metrics of a store.
 #[derive(Default)]
 pub(crate) struct DiskUse {
     pub folder: OnceLock<PathBuf>,
@@ -33,7 +33,7 @@ pub(crate) struct DiskUse {
     pub written: AtomicU64,
 }
 
-pub(crate) struct Store {
+pub(crate) struct SpillFiles {
     pub usage: Arc<DiskUse>,
     pub is_allowed: bool,
     limit: usize,
@@ -52,7 +52,7 @@ impl Trap {
     }
 }
 
-/// Its space is freed when the last block in it is dropped.
+/// Its spill is freed when the last block in it is dropped.
 pub(super) struct SpillFile {
     file: File,
     len: AtomicU64,
@@ -121,7 +121,7 @@ impl Extent {
     }
 }
 
-impl Store {
+impl SpillFiles {
     pub fn new(resources: &Resources) -> Self {
         let folder = resources.spill_dir.clone().map_or_else(OnceLock::new, OnceLock::from);
         Self {
@@ -138,7 +138,7 @@ impl Store {
     pub(super) fn file(&self) -> Result<Arc<SpillFile>> {
         let mut files = self.files.lock();
         files.retain(|file| file.strong_count() > 0);
-        let shared = (files.len() >= MOST_OPEN_FILES).then(|| files.remove(0).upgrade()).flatten();
+        let shared = (files.len() >= MAX_OPEN_FILES).then(|| files.remove(0).upgrade()).flatten();
         let file = shared.map_or_else(|| self.create(), Ok)?;
         files.push(Arc::downgrade(&file));
         Ok(file)
@@ -197,7 +197,7 @@ impl Store {
         &self,
         file: &SpillFile,
         blocks: &[Extent],
-        recycler: &Arc<Recycler>,
+        buffer_pool: &Arc<BufferPool>,
         mut visit: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let fail = |cause| file.usage.error("cannot read a spill file", cause);
@@ -210,7 +210,7 @@ impl Store {
             populate(window).map_err(fail)?;
             &window[..]
         } else {
-            let copy = copy.insert(recycler.filled(MAPPED_FROM)?);
+            let copy = copy.insert(buffer_pool.filled(MAPPED_FROM)?);
             file.file.read_exact_at(&mut copy.bytes_mut()[..len], offset).map_err(fail)?;
             copy.bytes()
         };
@@ -292,14 +292,14 @@ mod tests {
 
     #[test]
     fn a_changed_byte_is_noticed() {
-        let store = Store::new(&Resources::new(&Options::default()).unwrap());
+        let store = SpillFiles::new(&Resources::new(&Options::default()).unwrap());
         let file = store.file().unwrap();
-        let recycler = Recycler::new(crate::memory::Budget::new(None, None), 0);
+        let buffer_pool = BufferPool::new(crate::memory::Budget::new(None, None), 0);
         for len in [6, MAPPED_FROM] {
             let extents = store.write(&file, &vec![7; 2 * len], [len, len].into_iter()).unwrap();
             file.file.write_all_at(b"X", extents[1].offset + 2).unwrap();
             let mut seen = Vec::new();
-            let outcome = store.read(&file, &extents, &recycler, |block| {
+            let outcome = store.read(&file, &extents, &buffer_pool, |block| {
                 seen.extend_from_slice(block);
                 Ok(())
             });

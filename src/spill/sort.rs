@@ -9,8 +9,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
-use super::{Loader, Piece, Pile, Sink, Space};
-use crate::array::batches::{Coalescer, Morsel, Size, in_pieces, rebuild};
+use super::{BlockReader, BlockWriter, SpillBlock, SpillContext, SpilledPartition};
+use crate::array::batches::{BatchSize, Coalescer, Morsel, rebuild, split_on_overflow};
 use crate::{Result, array};
 
 /// A merge holds a block of each run, so blocks are this much smaller than morsels.
@@ -18,8 +18,8 @@ const BLOCKS_PER_MORSEL: usize = 16;
 /// Enough for one run from each of 64 partitions and from many lanes.
 const FAN_IN: usize = 96;
 
-fn block_size(space: &Space) -> Size {
-    Size { rows: space.morsel.rows, bytes: space.morsel.bytes.div_ceil(BLOCKS_PER_MORSEL) }
+fn block_size(spill: &SpillContext) -> BatchSize {
+    BatchSize { rows: spill.morsel.rows, bytes: spill.morsel.bytes.div_ceil(BLOCKS_PER_MORSEL) }
 }
 
 fn sort_keys(batch: &RecordBatch, key_columns: usize) -> Vec<u128> {
@@ -42,7 +42,7 @@ fn arrange(batches: &[&RecordBatch], order: &[(u128, u32, u32)]) -> Result<Vec<R
     let picks: Vec<(usize, usize)> =
         order.iter().map(|&(_, batch, row)| (batch as usize, row as usize)).collect();
     let mut out = Vec::new();
-    in_pieces(0..picks.len(), &mut out, &mut |range| {
+    split_on_overflow(0..picks.len(), &mut out, &mut |range| {
         rebuild(batches[0], range.len(), |index| {
             let arrays: Vec<ArrayRef> = batches.iter().map(|batch| batch.column(index).clone()).collect();
             Ok(array::interleave(&arrays, &picks[range.clone()])?)
@@ -53,23 +53,23 @@ fn arrange(batches: &[&RecordBatch], order: &[(u128, u32, u32)]) -> Result<Vec<R
 
 /// Writes runs. One goes on for as long as the batches come in order.
 pub(crate) struct RunWriter {
-    space: Arc<Space>,
+    spill: Arc<SpillContext>,
     key_columns: usize,
-    sink: Sink,
+    writer: BlockWriter,
     coalescer: Coalescer,
     rows: u64,
     last_key: u128,
-    run: Vec<Piece>,
-    runs: Vec<Pile>,
+    run: Vec<SpillBlock>,
+    runs: Vec<SpilledPartition>,
 }
 
 impl RunWriter {
-    pub fn new(space: &Arc<Space>, key_columns: usize) -> Self {
-        let (sink, coalescer) = (Sink::new(space), Coalescer::default());
+    pub fn new(spill: &Arc<SpillContext>, key_columns: usize) -> Self {
+        let (writer, coalescer) = (BlockWriter::new(spill), Coalescer::default());
         Self {
-            space: space.clone(),
+            spill: spill.clone(),
             key_columns,
-            sink,
+            writer,
             coalescer,
             rows: 0,
             last_key: 0,
@@ -81,7 +81,7 @@ impl RunWriter {
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let (first_row, mut ready) = (self.rows, Vec::new());
         self.rows += batch.num_rows() as u64;
-        let enough = Size { bytes: self.space.morsel.bytes / 4, ..self.space.morsel };
+        let enough = BatchSize { bytes: self.spill.morsel.bytes / 4, ..self.spill.morsel };
         self.coalescer.feed(Morsel { batch, first_row }, enough, &mut ready)?;
         ready.iter().try_for_each(|morsel| self.write(&morsel.batch))
     }
@@ -101,8 +101,8 @@ impl RunWriter {
         }
         for batch in sorted {
             let mut rest = Morsel { batch, first_row: 0 };
-            while let Some(block) = rest.cut(block_size(&self.space)) {
-                self.run.push(self.sink.keep(&block.batch)?);
+            while let Some(block) = rest.cut(block_size(&self.spill)) {
+                self.run.push(self.writer.keep(&block.batch)?);
             }
         }
         Ok(())
@@ -115,7 +115,7 @@ impl RunWriter {
     }
 
     /// All runs that were written since the last call.
-    pub fn take_runs(&mut self) -> Result<Vec<Pile>> {
+    pub fn take_runs(&mut self) -> Result<Vec<SpilledPartition>> {
         let mut rest = Vec::new();
         self.coalescer.flush(&mut rest)?;
         rest.iter().try_for_each(|morsel| self.write(&morsel.batch))?;
@@ -126,16 +126,16 @@ impl RunWriter {
 
 /// The rows of one run that are in memory.
 struct Head {
-    loader: Loader,
+    reader: BlockReader,
     batch: RecordBatch,
     keys: Vec<u128>,
     next: usize,
 }
 
 pub(crate) struct Merge {
-    space: Arc<Space>,
+    spill: Arc<SpillContext>,
     key_columns: usize,
-    waiting: VecDeque<Pile>,
+    waiting: VecDeque<SpilledPartition>,
     /// The most runs in one pass.
     fan_in: usize,
     heads: Vec<Head>,
@@ -145,23 +145,29 @@ pub(crate) struct Merge {
 
 impl Merge {
     /// It may use `room` bytes beyond the working memory.
-    pub fn new(space: &Arc<Space>, key_columns: usize, runs: Vec<Pile>, room: usize) -> Self {
+    pub fn new(
+        spill: &Arc<SpillContext>,
+        key_columns: usize,
+        runs: Vec<SpilledPartition>,
+        room: usize,
+    ) -> Self {
         // A block holds at least one row, however large. Blocks are held, merged into a copy, and handed on.
-        let heaviest = runs.iter().flat_map(Pile::pieces).map(|piece| piece.weight).max().unwrap_or(0);
-        let for_blocks = (room / 3).max(FAN_IN * block_size(space).bytes);
+        let max_row_bytes =
+            runs.iter().flat_map(SpilledPartition::pieces).map(|piece| piece.byte_size).max().unwrap_or(0);
+        let for_blocks = (room / 3).max(FAN_IN * block_size(spill).bytes);
         Self {
-            space: space.clone(),
+            spill: spill.clone(),
             key_columns,
             waiting: runs.into(),
-            fan_in: (for_blocks / heaviest.max(1)).clamp(2, FAN_IN),
+            fan_in: (for_blocks / max_row_bytes.max(1)).clamp(2, FAN_IN),
             heads: Vec::new(),
-            longer_run: RunWriter::new(space, key_columns),
+            longer_run: RunWriter::new(spill, key_columns),
         }
     }
 
-    fn head(&self, mut loader: Loader) -> Result<Option<Head>> {
-        let batch = loader.next(&self.space)?;
-        Ok(batch.map(|batch| Head { keys: sort_keys(&batch, self.key_columns), loader, batch, next: 0 }))
+    fn head(&self, mut reader: BlockReader) -> Result<Option<Head>> {
+        let batch = reader.next(&self.spill)?;
+        Ok(batch.map(|batch| Head { keys: sort_keys(&batch, self.key_columns), reader, batch, next: 0 }))
     }
 
     /// Merges about a block's worth of rows. Says whether all have come out.
@@ -172,7 +178,7 @@ impl Merge {
             let (runs, fan_in) = (self.waiting.len(), self.fan_in);
             let count = if runs <= fan_in { runs } else { (runs - fan_in + 1).min(fan_in) };
             for run in self.waiting.drain(..count).collect::<Vec<_>>() {
-                self.heads.extend(self.head(run.loader(block_size(&self.space)))?);
+                self.heads.extend(self.head(run.reader(block_size(&self.spill)))?);
             }
         }
         // No row that is still to be loaded comes before the end of any head.
@@ -190,7 +196,7 @@ impl Merge {
         order.sort_by_key(|entry| entry.0);
         let merged = arrange(&self.heads.iter().map(|head| &head.batch).collect::<Vec<_>>(), &order)?;
         for head in std::mem::take(&mut self.heads) {
-            self.heads.extend(if head.next < head.keys.len() { Some(head) } else { self.head(head.loader)? });
+            self.heads.extend(if head.next < head.keys.len() { Some(head) } else { self.head(head.reader)? });
         }
         if self.waiting.is_empty() {
             out.extend(merged);

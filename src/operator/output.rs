@@ -8,25 +8,25 @@ use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Schema};
 
-use super::backlog::Leftovers;
-use super::jobs::{Outbox, Pattern, PatternWriter};
+use super::job_queue::DeferredRows;
+use super::jobs::{JobOutput, Pattern, PatternWriter};
 use super::probe;
-use crate::array::batches::{Morsel, assemble, filter, in_pieces, rebuild};
-use crate::plan::{Keep, Logic, Pick, Slot, unknowns};
+use crate::array::batches::{Morsel, assemble, filter, rebuild, split_on_overflow};
+use crate::plan::{ColumnRef, Keep, NullLogic, OutputColumn, null_keys};
 use crate::side::Both;
-use crate::spill::{Piece, RunWriter};
+use crate::spill::{RunWriter, SpillBlock};
 use crate::{Result, Side, array, types};
 
 #[derive(Default)]
-pub(super) struct Outlet {
+pub(super) struct Output {
     pub ready: VecDeque<RecordBatch>,
     undecided: Option<PatternWriter>,
     runs: Option<RunWriter>,
 }
 
-impl Outlet {
-    /// Takes everything in `outbox` as far as it can go.
-    pub fn accept(&mut self, probe: &probe::Shared, outbox: &mut Outbox) -> Result<()> {
+impl Output {
+    /// Takes everything in `outbox` as build_side as it can go.
+    pub fn accept(&mut self, probe: &probe::ProbeShared, outbox: &mut JobOutput) -> Result<()> {
         for batch in outbox.joined.drain(..) {
             outbox.decided.push(self.decide(probe, batch)?);
         }
@@ -38,22 +38,22 @@ impl Outlet {
             columns.truncate(probe.plan.picks.len());
             let mut rest = Morsel { batch: assemble(&probe.plan.schema, columns, rows)?, first_row: 0 };
             self.ready
-                .extend(std::iter::from_fn(|| rest.cut(probe.delivery.size)).map(|morsel| morsel.batch));
+                .extend(std::iter::from_fn(|| rest.cut(probe.output_config.size)).map(|morsel| morsel.batch));
         }
         Ok(())
     }
 
-    pub fn take_leftovers(&mut self) -> Result<Leftovers> {
-        let undecided: BTreeMap<Pattern, Vec<Piece>> =
+    pub fn take_leftovers(&mut self) -> Result<DeferredRows> {
+        let undecided: BTreeMap<Pattern, Vec<SpillBlock>> =
             self.undecided.take().map(|writer| writer.groups).unwrap_or_default();
-        Ok(Leftovers { undecided, runs: self.runs.as_mut().map_or(Ok(Vec::new()), RunWriter::take_runs)? })
+        Ok(DeferredRows { undecided, runs: self.runs.as_mut().map_or(Ok(Vec::new()), RunWriter::take_runs)? })
     }
 
     /// Turns false marks into unknown ones where a NULL could have matched, or puts the rows aside to find out.
-    fn decide(&mut self, probe: &probe::Shared, batch: RecordBatch) -> Result<RecordBatch> {
-        let (plan, space) = (&probe.plan, &probe.context.space);
-        let (Logic::OneKey | Logic::General, Some(mark)) =
-            (plan.logic, plan.direct.shape.place_of(Slot::Mark))
+    fn decide(&mut self, probe: &probe::ProbeShared, batch: RecordBatch) -> Result<RecordBatch> {
+        let (plan, spill) = (&probe.plan, &probe.context.spill);
+        let (NullLogic::OneKey | NullLogic::General, Some(mark)) =
+            (plan.logic, plan.direct.shape.place_of(ColumnRef::Mark))
         else {
             return Ok(batch);
         };
@@ -62,9 +62,9 @@ impl Outlet {
             .keys
             .left
             .iter()
-            .filter_map(|&key| plan.direct.shape.place_of(Slot::Column(Side::Left, key)))
+            .filter_map(|&key| plan.direct.shape.place_of(ColumnRef::Column(Side::Left, key)))
             .collect();
-        let (right, nulls) = (probe.right_facts(), unknowns(&batch, &keys, &plan.direct.nulls_equal));
+        let (right, nulls) = (probe.right_facts(), null_keys(&batch, &keys, &plan.direct.nulls_equal));
         let matched = batch.column(mark).as_boolean().values().clone();
         let whole_keys =
             nulls.iter().fold(None, |all, nulls| NullBuffer::union(all.as_ref(), nulls.as_ref()));
@@ -74,23 +74,27 @@ impl Outlet {
             Some(whole_keys) => whole_keys.into_inner(),
             None => return Ok(batch),
         };
-        if plan.logic == Logic::General {
-            let writer = self.undecided.get_or_insert_with(|| PatternWriter::new(space));
-            writer.write(&filter(&batch, &!&certain, &space.recycler)?, &keys, &plan.direct.nulls_equal)?;
+        if plan.logic == NullLogic::General {
+            let writer = self.undecided.get_or_insert_with(|| PatternWriter::new(spill));
+            writer.write(
+                &filter(&batch, &!&certain, &spill.buffer_pool)?,
+                &keys,
+                &plan.direct.nulls_equal,
+            )?;
         } else if plan.direct.policy.keep.left == Keep::All {
             let marks: ArrayRef = Arc::new(BooleanArray::new(matched, Some(NullBuffer::new(certain))));
             return rebuild(&batch, batch.num_rows(), |index| {
                 Ok(if index == mark { &marks } else { batch.column(index) }.clone())
             });
         }
-        filter(&batch, &certain, &space.recycler)
+        filter(&batch, &certain, &spill.buffer_pool)
     }
 
-    fn finish(&mut self, probe: &probe::Shared, joined: &RecordBatch) -> Result<()> {
-        let (plan, space) = (&probe.plan, &probe.context.space);
+    fn finish(&mut self, probe: &probe::ProbeShared, joined: &RecordBatch) -> Result<()> {
+        let (plan, spill) = (&probe.plan, &probe.context.spill);
         let numbers = plan.direct.shape.slots.len()..joined.num_columns();
         let mut finished = Vec::new();
-        in_pieces(0..joined.num_rows(), &mut finished, &mut |range| {
+        split_on_overflow(0..joined.num_rows(), &mut finished, &mut |range| {
             let mut batch = if range.len() == joined.num_rows() {
                 joined.clone()
             } else {
@@ -100,7 +104,7 @@ impl Outlet {
                 batch = filter(
                     &batch,
                     &predicate.test(&columns(&batch, picks)?, batch.num_rows())?,
-                    &space.recycler,
+                    &spill.buffer_pool,
                 )?;
             }
             let mut columns = columns(&batch, &plan.picks)?;
@@ -116,15 +120,15 @@ impl Outlet {
             self.ready.extend(finished);
             return Ok(());
         }
-        let runs = self.runs.get_or_insert_with(|| RunWriter::new(space, numbers.len()));
+        let runs = self.runs.get_or_insert_with(|| RunWriter::new(spill, numbers.len()));
         finished.into_iter().try_for_each(|batch| runs.push(batch))
     }
 }
 
-fn columns(joined: &RecordBatch, picks: &[Pick]) -> Result<Vec<ArrayRef>> {
-    let column = |pick: &Pick| match pick {
-        Pick::Slot(place) => Ok(joined.column(*place).clone()),
-        Pick::Either(places, data_type) => {
+fn columns(joined: &RecordBatch, picks: &[OutputColumn]) -> Result<Vec<ArrayRef>> {
+    let column = |pick: &OutputColumn| match pick {
+        OutputColumn::ColumnRef(place) => Ok(joined.column(*place).clone()),
+        OutputColumn::Either(places, data_type) => {
             either(Both::from_fn(|side| joined.column(places[side])), data_type)
         }
     };

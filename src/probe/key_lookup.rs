@@ -1,4 +1,4 @@
-//! Finds a batch's keys in the table, a stage at a time. A dictionary is probed once for each entry.
+//! Finds a batch's keys in the table, a vector at a time. A dictionary is probed once for each entry.
 
 use std::ops::Range;
 
@@ -6,14 +6,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 
-use super::Matching;
+use super::ProbeTable;
 use crate::array::raw::{Fixed, expand_bits};
-use crate::hashtable::{HashTable, Lookup, with_word};
+use crate::hashtable::{HashTable, Lookup, with_value_bytes};
 use crate::key::{KeyScratch, Keys};
-use crate::simd::{STAGE, count, vectorized, with_const};
+use crate::simd::{VECTOR_SIZE, count, vectorized, with_const};
 use crate::{Result, types};
 
-pub(super) struct Finder {
+pub(super) struct KeyLookup {
     /// The rows' keys, or else the dictionary's entries.
     keys: Keys,
     coded: Option<Coded>,
@@ -22,15 +22,15 @@ pub(super) struct Finder {
 struct Coded {
     codes: Fixed,
     nulls: Option<NullBuffer>,
-    /// What the lookup of each entry gave: its word, and whether it was found. Empty until the first stage.
-    words: Vec<u8>,
+    /// What the lookup of each entry gave: its value, and whether it was found. Empty until the first vector.
+    values: Vec<u8>,
     present: Vec<u8>,
 }
 
-impl Finder {
-    pub fn new(matching: &Matching, batch: &RecordBatch) -> Result<Self> {
-        let (types, side) = (&matching.table.types, matching.near);
-        let columns = &matching.recipe.keys[side];
+impl KeyLookup {
+    pub fn new(probe_table: &ProbeTable, batch: &RecordBatch) -> Result<Self> {
+        let (types, side) = (&probe_table.table.types, probe_table.probe);
+        let columns = &probe_table.spec.keys[side];
         // Untyped text is left out, since an entry that no row uses need not parse.
         if let (&[column], [false]) = (&columns[..], &types.nulls_equal[..])
             && let Some(dictionary) = batch.column(column).as_any_dictionary_opt()
@@ -43,7 +43,7 @@ impl Finder {
             let coded = Coded {
                 codes,
                 nulls: dictionary.keys().nulls().cloned(),
-                words: Vec::new(),
+                values: Vec::new(),
                 present: Vec::new(),
             };
             return Ok(Self { keys: Keys::new(&[conformed], &[false], entries.len())?, coded: Some(coded) });
@@ -58,21 +58,21 @@ impl Finder {
         scratch: &mut KeyScratch,
         lookup: &mut Lookup,
     ) {
-        let Some(Coded { codes, nulls, words, present }) = &mut self.coded else {
+        let Some(Coded { codes, nulls, values, present }) = &mut self.coded else {
             return table.look_up(&self.keys, rows, scratch, lookup);
         };
         while present.len() < self.keys.rows {
-            let stage = present.len()..self.keys.rows.min(present.len() + STAGE);
-            table.look_up(&self.keys, stage.clone(), scratch, lookup);
-            words.extend_from_slice(&lookup.words.bytes()[..stage.len() * table.word_bytes()]);
-            present.extend_from_slice(&lookup.found[..stage.len()]);
+            let vector = present.len()..self.keys.rows.min(present.len() + VECTOR_SIZE);
+            table.look_up(&self.keys, vector.clone(), scratch, lookup);
+            values.extend_from_slice(&lookup.values.bytes()[..vector.len() * table.value_bytes()]);
+            present.extend_from_slice(&lookup.found[..vector.len()]);
         }
         let found = &mut lookup.found[..rows.len()];
         match nulls {
             Some(nulls) => expand_bits(nulls.inner(), rows.start, found),
             None => found.fill(1),
         }
-        let (mut entries, last) = ([0; STAGE], present.len() as u32 - 1);
+        let (mut entries, last) = ([0; VECTOR_SIZE], present.len() as u32 - 1);
         let entries = &mut entries[..rows.len()];
         vectorized!(table.level, _ => with_const!(WIDTH = codes.width; 1 | 2 | 4 | 8 => {
             for (entry, code) in entries.iter_mut().zip(&codes.bytes.as_chunks::<WIDTH>().0[rows]) {
@@ -82,22 +82,22 @@ impl Finder {
                 *entry = last.min(u64::from_le_bytes(wide) as u32);
             }
         }));
-        with_word!(WORD = table.word_bytes() => {
-            spread::<WORD>(entries, (words, present), (lookup.words.of_width_mut(), found));
+        with_value_bytes!(VALUE = table.value_bytes() => {
+            spread::<VALUE>(entries, (values, present), (lookup.values.of_width_mut(), found));
         });
         lookup.found_count = count(found);
     }
 }
 
 /// Gives each row what was found for its entry.
-fn spread<const WORD: usize>(
+fn spread<const VALUE: usize>(
     entries: &[u32],
-    (words, present): (&[u8], &[u8]),
-    out: (&mut [[u8; WORD]; STAGE + 1], &mut [u8]),
+    (values, present): (&[u8], &[u8]),
+    out: (&mut [[u8; VALUE]; VECTOR_SIZE + 1], &mut [u8]),
 ) {
-    let words = &words[..WORD * present.len()];
-    for ((word, found), &entry) in out.0.iter_mut().zip(out.1).zip(entries) {
+    let values = &values[..VALUE * present.len()];
+    for ((value, found), &entry) in out.0.iter_mut().zip(out.1).zip(entries) {
         *found &= present[entry as usize];
-        word.copy_from_slice(&words[WORD * entry as usize..][..WORD]);
+        value.copy_from_slice(&values[VALUE * entry as usize..][..VALUE]);
     }
 }

@@ -6,27 +6,27 @@ use parking_lot::Mutex;
 
 use super::jobs::{Group, Job, Pattern, Sort};
 use super::probe;
-use crate::spill::{Piece, Pile};
+use crate::spill::{SpillBlock, SpilledPartition};
 
 /// Joined rows that a lane could not hand out yet.
 #[derive(Default)]
-pub(super) struct Leftovers {
+pub(super) struct DeferredRows {
     /// Left rows whose mark is false or unknown, by which of their keys are NULL.
-    pub undecided: BTreeMap<Pattern, Vec<Piece>>,
+    pub undecided: BTreeMap<Pattern, Vec<SpillBlock>>,
     /// Sorted runs of an ordered join.
-    pub runs: Vec<Pile>,
+    pub runs: Vec<SpilledPartition>,
 }
 
 /// First come the jobs that it is opened with, then the undecided rows, and last the merge of all runs.
 #[derive(Default)]
-pub(super) struct Backlog(Mutex<State>);
+pub(super) struct JobQueue(Mutex<QueueState>);
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     /// A stack, so that a partition's parts are joined, and their files freed, before the next is split.
     jobs: Vec<Box<dyn Job>>,
-    leftovers: Leftovers,
-    witnesses: Pile,
+    deferred: DeferredRows,
+    witnesses: SpilledPartition,
     running: usize,
     /// The most jobs at once: none until it is opened.
     width: usize,
@@ -41,28 +41,28 @@ pub(super) enum Claim {
     Done,
 }
 
-impl Backlog {
-    pub fn open(&self, jobs: Vec<Box<dyn Job>>, witnesses: Pile, width: usize, share: usize) {
+impl JobQueue {
+    pub fn open(&self, jobs: Vec<Box<dyn Job>>, witnesses: SpilledPartition, width: usize, share: usize) {
         let mut state = self.0.lock();
         (state.jobs, state.witnesses, state.width, state.share) = (jobs, witnesses, width, share);
     }
 
-    pub fn leave(&self, leftovers: Leftovers) {
-        let all = &mut self.0.lock().leftovers;
-        all.runs.extend(leftovers.runs);
-        leftovers
+    pub fn leave(&self, deferred: DeferredRows) {
+        let all = &mut self.0.lock().deferred;
+        all.runs.extend(deferred.runs);
+        deferred
             .undecided
             .into_iter()
             .for_each(|(pattern, pieces)| all.undecided.entry(pattern).or_default().extend(pieces));
     }
 
-    pub fn claim(&self, probe: &probe::Shared) -> Claim {
+    pub fn claim(&self, probe: &probe::ProbeShared) -> Claim {
         let mut guard = self.0.lock();
         let state = &mut *guard;
         if state.running >= state.width || (state.jobs.is_empty() && state.running > 0) {
             return Claim::Later;
         }
-        let Leftovers { undecided, runs } = &mut state.leftovers;
+        let DeferredRows { undecided, runs } = &mut state.deferred;
         let job: Box<dyn Job> = match state.jobs.pop() {
             Some(job) => job,
             None => match std::mem::take(&mut state.witnesses) {

@@ -4,27 +4,27 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Space;
+use super::SpillContext;
 use super::codec::is_flat;
-use super::spool::SPOOLED_MORSELS;
+use super::partition_writer::SPOOLED_MORSELS;
 use crate::hashtable::partition_of;
 use crate::key::{KeyTypes, hash_rows};
-use crate::memory::{Growing, KIB};
-use crate::simd::{STAGE, into_starts};
+use crate::memory::{KIB, PooledBuffer};
+use crate::simd::{VECTOR_SIZE, into_starts};
 use crate::{Result, Side};
 
 /// Blocks much smaller than this cost more in system calls than in bytes.
 const BLOCK_BYTES: usize = 64 * KIB;
-const LEAST_PARTITIONS: usize = 16;
-const MOST_PARTITIONS: usize = 512;
+const MIN_PARTITIONS: usize = 16;
+const MAX_PARTITIONS: usize = 512;
 /// Where each part has a cost of its own: an IPC stream, or a run for a later merge.
-const MOST_COSTLY_PARTITIONS: usize = 64;
+const MAX_COSTLY_PARTITIONS: usize = 64;
 
 /// How many ways rows of these schemas are worth splitting. Without a schema the worst is assumed.
-pub(crate) fn most_partitions(schemas: [Option<&Schema>; 2], is_ordered: bool) -> usize {
+pub(crate) fn max_partitions(schemas: [Option<&Schema>; 2], is_ordered: bool) -> usize {
     let is_cheap = |schema: &Schema| schema.fields().iter().all(|field| is_flat(field.data_type()));
     let all_cheap = schemas.into_iter().all(|schema| schema.is_some_and(is_cheap));
-    if all_cheap && !is_ordered { MOST_PARTITIONS } else { MOST_COSTLY_PARTITIONS }
+    if all_cheap && !is_ordered { MAX_PARTITIONS } else { MAX_COSTLY_PARTITIONS }
 }
 
 /// Where rows go.
@@ -38,27 +38,26 @@ pub(crate) enum Destination {
 }
 
 #[derive(Clone)]
-pub(crate) struct Router {
+pub(crate) struct Partitioner {
     types: KeyTypes,
     bits: u32,
     seed: u64,
 }
 
 /// The rows of a batch, by where they go and otherwise in order.
-pub(crate) struct Routed {
-    here: Growing,
-    elsewhere: Growing,
+pub(crate) struct PartitionedBatch {
+    here: PooledBuffer,
+    elsewhere: PooledBuffer,
     /// Where the rows of each partition end in `elsewhere`.
     ends: Vec<u32>,
 }
 
-impl Router {
+impl Partitioner {
     /// Splits about `wish` ways, or as many as leave blocks of a useful size. Each round has its own seed.
-    pub fn new(space: &Space, types: KeyTypes, wish: usize, seed: u64, round: usize) -> Self {
-        let most =
-            (SPOOLED_MORSELS * space.morsel.bytes / BLOCK_BYTES).clamp(LEAST_PARTITIONS, MOST_PARTITIONS);
+    pub fn new(spill: &SpillContext, types: KeyTypes, wish: usize, seed: u64, round: usize) -> Self {
+        let most = (SPOOLED_MORSELS * spill.morsel.bytes / BLOCK_BYTES).clamp(MIN_PARTITIONS, MAX_PARTITIONS);
         // Tests reach further rounds with few rows.
-        let most = if space.table_rows.is_some() { LEAST_PARTITIONS } else { most };
+        let most = if spill.table_rows.is_some() { MIN_PARTITIONS } else { most };
         let bits = if types.types.is_empty() { 0 } else { wish.min(most).next_power_of_two().ilog2() };
         Self { types, bits, seed: xxh3_64_with_seed(&round.to_le_bytes(), seed) }
     }
@@ -75,30 +74,30 @@ impl Router {
     /// `destinations` has one for each partition, and may name one more partition than there are.
     pub fn route(
         &self,
-        space: &Space,
+        spill: &SpillContext,
         batch: &RecordBatch,
         keys: (Side, &[usize]),
         destinations: &[Destination],
         unusable: Destination,
-    ) -> Result<Routed> {
+    ) -> Result<PartitionedBatch> {
         /// A power of two, so that indexing needs no check. The last stands for `Here`.
-        const TARGETS: usize = 2 * MOST_PARTITIONS;
+        const TARGETS: usize = 2 * MAX_PARTITIONS;
         const HERE: u16 = TARGETS as u16 - 1;
         let number =
             |destination| if let Destination::Partition(partition) = destination { partition } else { HERE };
         let mut numbers = [HERE; TARGETS];
         numbers.iter_mut().zip(destinations).for_each(|(out, &destination)| *out = number(destination));
         let (keys, mask) =
-            (self.types.read(batch, keys.1, keys.0)?, if space.constant_hash { 0 } else { u64::MAX });
-        let list = |width| space.recycler.filled(width * (keys.rows + 1));
+            (self.types.read(batch, keys.1, keys.0)?, if spill.constant_hash { 0 } else { u64::MAX });
+        let list = |width| spill.buffer_pool.filled(width * (keys.rows + 1));
         let (mut here, mut leaving, mut targets) = (list(4)?, list(4)?, list(2)?);
-        let (mut staying, mut left, mut stage) = (0, 0, [0; STAGE]);
-        hash_rows(space.level, &self.types, &keys, self.seed, &mut |first, hashes, usable| {
-            for (target, hash) in stage.iter_mut().zip(hashes) {
+        let (mut staying, mut left, mut vector) = (0, 0, [0; VECTOR_SIZE]);
+        hash_rows(spill.level, &self.types, &keys, self.seed, &mut |first, hashes, usable| {
+            for (target, hash) in vector.iter_mut().zip(hashes) {
                 *target = numbers[partition_of(hash & mask, self.bits) % TARGETS];
             }
             if usable.contains(&0) {
-                let unusable_rows = stage.iter_mut().zip(usable).filter(|(_, usable)| **usable == 0);
+                let unusable_rows = vector.iter_mut().zip(usable).filter(|(_, usable)| **usable == 0);
                 for (row, (target, _)) in unusable_rows.enumerate() {
                     let is_spread = unusable == Destination::Anywhere;
                     *target = if is_spread { numbers[row % self.partitions()] } else { number(unusable) };
@@ -107,7 +106,7 @@ impl Router {
             // Rows that stay are set apart first: counting them would have each wait for the one before.
             let (here, leaving) = (here.values_mut::<u32>(), leaving.values_mut::<u32>());
             let (targets, mut counts) = (targets.values_mut::<u16>(), (staying, left));
-            for (row, &target) in (first as u32..).zip(&stage[..hashes.len()]) {
+            for (row, &target) in (first as u32..).zip(&vector[..hashes.len()]) {
                 (here[counts.0], leaving[counts.1], targets[counts.1]) = (row, row, target);
                 counts = (counts.0 + usize::from(target == HERE), counts.1 + usize::from(target != HERE));
             }
@@ -117,18 +116,18 @@ impl Router {
         let (targets, mut cursors) = (&targets.values::<u16>()[..left], [0; TARGETS]);
         targets.iter().for_each(|&target| cursors[usize::from(target) % TARGETS] += 1);
         into_starts(&mut cursors[..=self.partitions()]);
-        let mut elsewhere = space.recycler.filled(4 * left)?;
+        let mut elsewhere = spill.buffer_pool.filled(4 * left)?;
         let out = elsewhere.values_mut::<u32>();
         for (&row, &target) in leaving.values::<u32>().iter().zip(targets) {
             let cursor = &mut cursors[usize::from(target) % TARGETS];
             out[*cursor as usize] = row;
             *cursor += 1;
         }
-        Ok(Routed { here, elsewhere, ends: cursors[..=self.partitions()].to_vec() })
+        Ok(PartitionedBatch { here, elsewhere, ends: cursors[..=self.partitions()].to_vec() })
     }
 }
 
-impl Routed {
+impl PartitionedBatch {
     pub fn here(&self) -> &[u32] {
         self.here.values()
     }

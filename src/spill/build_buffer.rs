@@ -6,30 +6,32 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::codec::copy_rows;
-use super::pile::does_not_fit;
-use super::{Destination, Partitioned, Pile, Router, Space, Spool, victims};
+use super::partition::does_not_fit;
+use super::{
+    Destination, PartitionBlocks, PartitionWriter, Partitioner, SpillContext, SpilledPartition, victims,
+};
 use crate::Result;
-use crate::array::batches::{Morsel, overhead, weight};
-use crate::hashtable::Request;
+use crate::array::batches::{Morsel, byte_size, overhead};
+use crate::hashtable::TableConfig;
 use crate::memory::{Charge, Reservation};
-use crate::plan::Stored;
+use crate::plan::Projection;
 
 /// A table's own memory is not needed until the seal. So rows are taken on until only this share of their
 /// table would fit, and a join just over its limit is swept once, when it is known by how much.
-const LEAST_FITTING_SHARE: f64 = 2.0 / 3.0;
+const MIN_FITTING_SHARE: f64 = 2.0 / 3.0;
 /// The share of the room that a sweep leaves filled while more rows may come, and when none will.
 const FILL_WHILE_OPEN: f64 = 0.75;
 const FILL_WHEN_CLOSED: f64 = 0.98;
 
-pub(crate) struct Intake {
-    space: Arc<Space>,
+pub(crate) struct BuildBuffer {
+    spill: Arc<SpillContext>,
     /// It prices rows, and says where their keys are.
-    request: Request,
+    config: TableConfig,
     /// Set if rows need their numbers once they are split, to find their order again.
-    numbering: Option<Arc<Stored>>,
-    router: Router,
-    state: Mutex<State>,
-    idle_spools: Mutex<Vec<Spool>>,
+    numbering: Option<Arc<Projection>>,
+    partitioner: Partitioner,
+    state: Mutex<BufferState>,
+    idle_spools: Mutex<Vec<PartitionWriter>>,
 }
 
 struct Held {
@@ -42,11 +44,11 @@ struct Held {
 struct Amount {
     rows: usize,
     /// The memory that the rows take now, and what they will take in a table.
-    weight: usize,
+    byte_size: usize,
     cost: usize,
 }
 
-struct State {
+struct BufferState {
     /// It has no row of an evicted partition.
     swept: Vec<Held>,
     unswept: Vec<Held>,
@@ -54,53 +56,53 @@ struct State {
     sweeping: usize,
     /// Where each partition's rows go. `None` until the first eviction.
     destinations: Option<Arc<[Destination]>>,
-    written: Partitioned,
+    written: PartitionBlocks,
     /// All that is in memory.
     held: Amount,
-    most_cost: usize,
+    max_cost: usize,
     cost_of_all: usize,
     reservation: Reservation,
     is_closed: bool,
 }
 
 /// The partitions of a build side that did not all fit.
-pub(crate) struct Spilled {
-    pub router: Router,
+pub(crate) struct SpilledBuild {
+    pub partitioner: Partitioner,
     /// `None` for those that stayed in memory.
-    pub piles: Vec<Option<Pile>>,
+    pub piles: Vec<Option<SpilledPartition>>,
 }
 
-pub(crate) struct Admitted {
+pub(crate) struct BufferedRows {
     /// In input order.
     pub morsels: Vec<Morsel>,
     pub reservation: Reservation,
-    pub spilled: Option<Spilled>,
+    pub spilled: Option<SpilledBuild>,
     /// The memory that all rows would have taken.
     pub cost_of_all: usize,
 }
 
-impl Intake {
-    /// It splits the rows at most `most_partitions` ways.
+impl BuildBuffer {
+    /// It splits the rows at most `max_partitions` ways.
     pub fn new(
-        space: Arc<Space>,
-        request: Request,
-        numbering: Option<Arc<Stored>>,
-        most_partitions: usize,
+        spill: Arc<SpillContext>,
+        config: TableConfig,
+        numbering: Option<Arc<Projection>>,
+        max_partitions: usize,
     ) -> Self {
-        let state = State {
+        let state = BufferState {
             swept: Vec::new(),
             unswept: Vec::new(),
             sweeping: 0,
             destinations: None,
-            written: Partitioned::default(),
+            written: PartitionBlocks::default(),
             held: Amount::default(),
-            most_cost: usize::MAX,
+            max_cost: usize::MAX,
             cost_of_all: 0,
-            reservation: space.budget.reservation(),
+            reservation: spill.budget.reservation(),
             is_closed: false,
         };
-        let router = Router::new(&space, request.types.clone(), most_partitions, request.seed, 0);
-        Self { space, request, numbering, router, state: state.into(), idle_spools: Mutex::default() }
+        let partitioner = Partitioner::new(&spill, config.types.clone(), max_partitions, config.seed, 0);
+        Self { spill, config, numbering, partitioner, state: state.into(), idle_spools: Mutex::default() }
     }
 
     pub fn is_splitting(&self) -> bool {
@@ -123,9 +125,10 @@ impl Intake {
     }
 
     fn hold(&self, morsel: Morsel) -> Held {
-        let (rows, bytes, overhead) = (morsel.rows(), weight(&morsel.batch), overhead(&morsel.batch));
-        let size = Amount { rows, weight: bytes + overhead, cost: self.request.cost(rows, bytes) + overhead };
-        Held { morsel, size, _charge: self.space.budget.charge(size.weight) }
+        let (rows, bytes, overhead) = (morsel.rows(), byte_size(&morsel.batch), overhead(&morsel.batch));
+        let size =
+            Amount { rows, byte_size: bytes + overhead, cost: self.config.cost(rows, bytes) + overhead };
+        Held { morsel, size, _charge: self.spill.budget.charge(size.byte_size) }
     }
 
     /// `go_on` is asked between the steps of a sweep.
@@ -151,7 +154,7 @@ impl Intake {
         if before == 0 || bytes == 0 {
             return Ok(0);
         }
-        state.most_cost = state.most_cost.min(before.saturating_sub(bytes));
+        state.max_cost = state.max_cost.min(before.saturating_sub(bytes));
         self.evict_as_needed(&mut state)?;
         drop(state);
         self.sweep_all(go_on)?;
@@ -159,36 +162,36 @@ impl Intake {
         Ok(before.saturating_sub(self.state.lock().reservation.bytes()))
     }
 
-    /// Says that no more rows will come. If any must spill, the rest is cut down to `most_cost_if_spilled`.
-    pub fn close(&self, most_cost_if_spilled: usize) -> Result<()> {
+    /// Says that no more rows will come. If any must spill, the rest is cut down to `max_cost_if_spilled`.
+    pub fn close(&self, max_cost_if_spilled: usize) -> Result<()> {
         self.flush_spools()?;
         let mut state = self.state.lock();
         state.is_closed = true;
-        if state.destinations.is_some() || state.fitting_share(&self.space) < 1.0 {
-            state.most_cost = state.most_cost.min(most_cost_if_spilled);
+        if state.destinations.is_some() || state.fitting_share(&self.spill) < 1.0 {
+            state.max_cost = state.max_cost.min(max_cost_if_spilled);
         }
         self.evict_as_needed(&mut state)
     }
 
     /// Picks partitions to evict. The sweep is left to later calls, which several threads can share.
-    fn evict_as_needed(&self, state: &mut State) -> Result<()> {
-        let space = &*self.space;
-        let share = if state.is_swept() { state.fitting_share(space) } else { 1.0 };
+    fn evict_as_needed(&self, state: &mut BufferState) -> Result<()> {
+        let spill = &*self.spill;
+        let share = if state.is_swept() { state.fitting_share(spill) } else { 1.0 };
         if share >= 1.0 {
             return Ok(());
         }
-        if !space.store.is_allowed {
-            let others = space.budget.limit() - space.budget.room() - state.reservation.bytes();
-            return Err(does_not_fit(space, others + state.cost_of_all));
+        if !spill.store.is_allowed {
+            let others = spill.budget.limit() - spill.budget.room() - state.reservation.bytes();
+            return Err(does_not_fit(spill, others + state.cost_of_all));
         }
-        let can_wait = state.held.weight <= state.reservation.bytes() && state.held.cost <= state.most_cost;
-        if !state.is_closed && can_wait && share >= LEAST_FITTING_SHARE {
+        let can_wait = state.held.byte_size <= state.reservation.bytes() && state.held.cost <= state.max_cost;
+        if !state.is_closed && can_wait && share >= MIN_FITTING_SHARE {
             return Ok(());
         }
         let staying = share * if state.is_closed { FILL_WHEN_CLOSED } else { FILL_WHILE_OPEN };
         let batches: Vec<_> = state.swept.iter().map(|held| &held.morsel.batch).collect();
-        let rows = victims::sample(space, &self.router, &self.request, &batches)?;
-        let all_here = || vec![Destination::Here; self.router.partitions()];
+        let rows = victims::sample(spill, &self.partitioner, &self.config, &batches)?;
+        let all_here = || vec![Destination::Here; self.partitioner.partitions()];
         let mut destinations = state.destinations.as_deref().map_or_else(all_here, Vec::from);
         victims::evict(&mut destinations, &rows, staying);
         state.destinations = Some(destinations.into());
@@ -214,12 +217,13 @@ impl Intake {
         let rest = self.sweep(&morsel, &destinations)?;
         drop((morsel, _charge));
         let mut state = self.state.lock();
-        let Amount { rows, weight, cost } = state.held;
-        state.held = Amount { rows: rows - size.rows, weight: weight - size.weight, cost: cost - size.cost };
+        let Amount { rows, byte_size, cost } = state.held;
+        state.held =
+            Amount { rows: rows - size.rows, byte_size: byte_size - size.byte_size, cost: cost - size.cost };
         state.sweeping -= 1;
         state.take_back(rest, &destinations);
         if state.is_swept() {
-            let needed = state.held.cost.min(state.most_cost.max(state.held.weight));
+            let needed = state.held.cost.min(state.max_cost.max(state.held.byte_size));
             state.reservation.shrink_to(needed);
         }
         self.evict_as_needed(&mut state).map(|()| true)
@@ -229,50 +233,52 @@ impl Intake {
     fn sweep(&self, morsel: &Morsel, destinations: &[Destination]) -> Result<Option<Held>> {
         let Morsel { batch, first_row } =
             self.numbering.as_ref().map_or(Ok(morsel.clone()), |stored| stored.number(morsel.clone()))?;
-        let keys = (self.request.side, &self.request.keys[..]);
-        let routed = self.router.route(&self.space, &batch, keys, destinations, Destination::Anywhere)?;
-        let mut spool = self.idle_spools.lock().pop().unwrap_or_else(|| Spool::new(&self.space, 1));
-        spool.add(&batch, &routed)?;
-        self.idle_spools.lock().push(spool);
+        let keys = (self.config.side, &self.config.keys[..]);
+        let routed =
+            self.partitioner.route(&self.spill, &batch, keys, destinations, Destination::Anywhere)?;
+        let mut partition_writer =
+            self.idle_spools.lock().pop().unwrap_or_else(|| PartitionWriter::new(&self.spill, 1));
+        partition_writer.add(&batch, &routed)?;
+        self.idle_spools.lock().push(partition_writer);
         let rest =
-            (!routed.here().is_empty()).then(|| copy_rows(&batch, routed.here(), &self.space.recycler));
+            (!routed.here().is_empty()).then(|| copy_rows(&batch, routed.here(), &self.spill.buffer_pool));
         Ok(rest.transpose()?.map(|batch| self.hold(Morsel { batch, first_row })))
     }
 
     fn flush_spools(&self) -> Result<()> {
-        for mut spool in std::mem::take(&mut *self.idle_spools.lock()) {
-            let pieces = spool.take_pieces()?;
+        for mut partition_writer in std::mem::take(&mut *self.idle_spools.lock()) {
+            let pieces = partition_writer.take_pieces()?;
             self.state.lock().written.append(pieces);
         }
         Ok(())
     }
 
-    /// For an intake that [`is_complete`](Self::is_complete).
-    pub fn finish(self) -> Result<Admitted> {
+    /// For an buffer that [`is_complete`](Self::is_complete).
+    pub fn finish(self) -> Result<BufferedRows> {
         self.flush_spools()?;
-        let State { swept, destinations, mut written, mut reservation, held, cost_of_all, .. } =
+        let BufferState { swept, destinations, mut written, mut reservation, held, cost_of_all, .. } =
             self.state.into_inner();
         reservation.shrink_to(held.cost);
         let spilled = destinations.map(|destinations| {
             let pile = |at: usize| (destinations[at] != Destination::Here).then(|| written.take(at));
-            Spilled { router: self.router, piles: (0..destinations.len()).map(pile).collect() }
+            SpilledBuild { partitioner: self.partitioner, piles: (0..destinations.len()).map(pile).collect() }
         });
         let mut morsels: Vec<Morsel> = swept.into_iter().map(|held| held.morsel).collect();
         morsels.sort_by_key(|morsel| morsel.first_row);
-        Ok(Admitted { morsels, reservation, spilled, cost_of_all })
+        Ok(BufferedRows { morsels, reservation, spilled, cost_of_all })
     }
 }
 
-impl State {
+impl BufferState {
     fn is_swept(&self) -> bool {
         self.unswept.is_empty() && self.sweeping == 0
     }
 
     fn keep(&mut self, held: Held, is_swept: bool) {
-        let Amount { rows, weight, cost } = held.size;
+        let Amount { rows, byte_size, cost } = held.size;
         self.held = Amount {
             rows: self.held.rows + rows,
-            weight: self.held.weight + weight,
+            byte_size: self.held.byte_size + byte_size,
             cost: self.held.cost + cost,
         };
         if is_swept { &mut self.swept } else { &mut self.unswept }.push(held);
@@ -285,11 +291,11 @@ impl State {
     }
 
     /// How much of what is held can stay in memory: 1 or more if all can, and it is then reserved.
-    fn fitting_share(&mut self, space: &Space) -> f64 {
+    fn fitting_share(&mut self, spill: &SpillContext) -> f64 {
         let Amount { rows, cost, .. } = self.held;
-        let _ = self.reservation.try_grow(cost.min(self.most_cost).saturating_sub(self.reservation.bytes()));
+        let _ = self.reservation.try_grow(cost.min(self.max_cost).saturating_sub(self.reservation.bytes()));
         let share = |room: usize, need: usize| if room >= need { 1.0 } else { room as f64 / need as f64 };
-        let by_rows = share(space.most_table_rows(), rows);
-        share(self.reservation.bytes().min(self.most_cost), cost).min(by_rows)
+        let by_rows = share(spill.max_table_rows(), rows);
+        share(self.reservation.bytes().min(self.max_cost), cost).min(by_rows)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::columns::{KeyTypes, Keys, Values, width_of};
-use crate::array::raw::{Fixed, TextProfile};
-use crate::simd::{STAGE, with_const};
+use super::columns::{KeyTypes, KeyValues, Keys, width_of};
+use crate::array::raw::{Fixed, TextStatistics};
+use crate::simd::{VECTOR_SIZE, with_const};
 
 /// Packing saves little on a wider range, so the survey stops reading such a column.
 const WIDEST_PACKED_RANGE: u64 = 1 << 48;
@@ -30,55 +30,61 @@ impl Bounds {
 }
 
 #[derive(Clone)]
-pub(super) struct ColumnProfile {
-    /// For a fixed-width key, the bounds of each limb: each 8 bytes of it, as a signed number.
-    pub limbs: Vec<Bounds>,
-    pub text: Option<TextProfile>,
+pub(super) struct KeyColumnStatistics {
+    /// For a fixed-width key, the bounds of each part: each 8 bytes of it, as a signed number.
+    pub parts: Vec<Bounds>,
+    pub text: Option<TextStatistics>,
     pub has_equal_nulls: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct KeyProfile(pub(super) Vec<ColumnProfile>);
+pub(crate) struct KeyStatistics(pub(super) Vec<KeyColumnStatistics>);
 
-impl KeyProfile {
-    /// The profile of no rows.
+impl KeyStatistics {
+    /// The statistics of no rows.
     pub fn empty(types: &KeyTypes) -> Self {
         let column = |data_type| {
             let width = width_of(data_type);
-            let limbs = vec![Bounds::NONE; width.unwrap_or(0).div_ceil(8)];
-            ColumnProfile { limbs, text: width.is_none().then(TextProfile::default), has_equal_nulls: false }
+            let parts = vec![Bounds::NONE; width.unwrap_or(0).div_ceil(8)];
+            KeyColumnStatistics {
+                parts,
+                text: width.is_none().then(TextStatistics::default),
+                has_equal_nulls: false,
+            }
         };
         Self(types.types.iter().map(column).collect())
     }
 
-    /// A profile that covers any rows.
+    /// A statistics that covers any rows.
     pub(super) fn universal(types: &KeyTypes) -> Self {
-        let mut profile = Self::empty(types);
-        for (column, &nulls_equal) in profile.0.iter_mut().zip(&types.nulls_equal) {
-            column.limbs.fill(Bounds::ALL);
+        let mut statistics = Self::empty(types);
+        for (column, &nulls_equal) in statistics.0.iter_mut().zip(&types.nulls_equal) {
+            column.parts.fill(Bounds::ALL);
             column.text.iter_mut().for_each(|text| text.longest = usize::MAX);
             column.has_equal_nulls = nulls_equal;
         }
-        profile
+        statistics
     }
 
     #[inline(always)]
     pub fn add(&mut self, keys: &Keys) {
-        let mut numbers = [0; STAGE];
-        for (profile, column) in self.0.iter_mut().zip(&keys.columns) {
-            profile.has_equal_nulls |= column.equal_nulls.is_some();
+        let mut numbers = [0; VECTOR_SIZE];
+        for (statistics, column) in self.0.iter_mut().zip(&keys.columns) {
+            statistics.has_equal_nulls |= column.equal_nulls.is_some();
             match &column.values {
-                Values::Text(text) => profile.text.get_or_insert_default().merge(text.profile(keys.rows)),
-                Values::Fixed(fixed) => {
-                    for (limb, bounds) in profile.limbs.iter_mut().enumerate() {
-                        for first in (0..keys.rows).step_by(STAGE) {
+                KeyValues::Text(text) => {
+                    statistics.text.get_or_insert_default().merge(text.statistics(keys.rows))
+                }
+                KeyValues::Fixed(fixed) => {
+                    for (part, bounds) in statistics.parts.iter_mut().enumerate() {
+                        for first in (0..keys.rows).step_by(VECTOR_SIZE) {
                             if bounds.range() > WIDEST_PACKED_RANGE {
                                 *bounds = Bounds::ALL;
                                 break;
                             }
-                            let rows = first..keys.rows.min(first + STAGE);
+                            let rows = first..keys.rows.min(first + VECTOR_SIZE);
                             let numbers = &mut numbers[..rows.len()];
-                            load_limb(fixed, limb, rows, numbers);
+                            load_word(fixed, part, rows, numbers);
                             for &number in &*numbers {
                                 bounds.merge(Bounds { min: number as i64, max: number as i64 });
                             }
@@ -91,16 +97,16 @@ impl KeyProfile {
 
     pub fn merge(&mut self, other: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            ours.limbs.iter_mut().zip(&theirs.limbs).for_each(|(ours, theirs)| ours.merge(*theirs));
+            ours.parts.iter_mut().zip(&theirs.parts).for_each(|(ours, theirs)| ours.merge(*theirs));
             ours.text.iter_mut().zip(theirs.text).for_each(|(ours, theirs)| ours.merge(theirs));
             ours.has_equal_nulls |= theirs.has_equal_nulls;
         }
     }
 }
 
-/// One limb of each of `rows`, sign-extended.
+/// One part of each of `rows`, sign-extended.
 #[inline(always)]
-pub(super) fn load_limb(fixed: &Fixed, limb: usize, rows: Range<usize>, out: &mut [u64]) {
+pub(super) fn load_word(fixed: &Fixed, part: usize, rows: Range<usize>, out: &mut [u64]) {
     let bytes = &fixed.bytes[rows.start * fixed.width..rows.end * fixed.width];
     macro_rules! widen {
         ($integer:ty) => {
@@ -116,7 +122,7 @@ pub(super) fn load_limb(fixed: &Fixed, limb: usize, rows: Range<usize>, out: &mu
         8 => widen!(i64),
         wide => with_const!(LIMBS = wide / 8; 2 | 4 => {
             for (out, value) in out.iter_mut().zip(bytes.as_chunks::<8>().0.as_chunks::<LIMBS>().0) {
-                *out = u64::from_le_bytes(value[limb]);
+                *out = u64::from_le_bytes(value[part]);
             }
         }),
     }

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::categories::Categories;
 use super::{Condition, Policy};
-use crate::array::batches::{Morsel, assemble, rebuild, weight};
+use crate::array::batches::{Morsel, assemble, byte_size, rebuild};
 use crate::key::KeyTypes;
 use crate::side::Both;
 use crate::sql::Predicate;
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result, Side, types};
 
 /// The columns of one input that the join needs.
 #[derive(Debug)]
-pub(crate) struct Stored {
+pub(crate) struct Projection {
     pub side: Side,
     pub input: SchemaRef,
     /// Their places in the input.
@@ -24,11 +24,11 @@ pub(crate) struct Stored {
     pub schema: SchemaRef,
     /// `schema`, followed by the row's number in the input.
     pub numbered: SchemaRef,
-    /// The stored columns that are ordered dictionaries.
+    /// The projection columns that are ordered dictionaries.
     ordered: Vec<(usize, Categories)>,
 }
 
-impl Stored {
+impl Projection {
     pub(super) fn new(side: Side, input: SchemaRef, columns: Vec<usize>) -> Self {
         let fields: Vec<FieldRef> = columns.iter().map(|&column| input.fields()[column].clone()).collect();
         let numbered = fields.iter().cloned().chain([Arc::new(number_field(side))]).collect::<Vec<_>>();
@@ -73,7 +73,7 @@ impl Stored {
 
     /// Whether keeping `projected` would keep much more alive: a batch's columns often share their memory.
     pub fn pins_more(whole: &RecordBatch, projected: &RecordBatch) -> bool {
-        projected.num_columns() < whole.num_columns() && weight(whole) > weight(projected) * 5 / 4
+        projected.num_columns() < whole.num_columns() && byte_size(whole) > byte_size(projected) * 5 / 4
     }
 
     /// The morsel with its rows' numbers as a last column, unless it has them already.
@@ -95,8 +95,8 @@ pub(super) fn number_field(side: Side) -> Field {
 
 /// One column of joined rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Slot {
-    /// A stored column; the one after the last is the row's number.
+pub(crate) enum ColumnRef {
+    /// A projection column; the one after the last is the row's number.
     Column(Side, usize),
     /// Whether the left row matched.
     Mark,
@@ -104,37 +104,37 @@ pub(crate) enum Slot {
 
 /// The columns that joined rows have on their way to the output, or to the condition.
 #[derive(Debug)]
-pub(crate) struct Shape {
-    pub slots: Vec<Slot>,
+pub(crate) struct JoinedColumns {
+    pub slots: Vec<ColumnRef>,
     pub schema: SchemaRef,
 }
 
-impl Shape {
+impl JoinedColumns {
     pub fn columns_of(&self, side: Side) -> impl Iterator<Item = usize> + '_ {
         self.slots.iter().filter_map(move |slot| match *slot {
-            Slot::Column(of, column) if of == side => Some(column),
+            ColumnRef::Column(of, column) if of == side => Some(column),
             _ => None,
         })
     }
 
-    pub fn place_of(&self, slot: Slot) -> Option<usize> {
+    pub fn place_of(&self, slot: ColumnRef) -> Option<usize> {
         self.slots.iter().position(|&other| other == slot)
     }
 }
 
-/// A two-valued join of stored rows. It names no build side.
+/// A two-valued join of projection rows. It names no build side.
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct JoinSpec {
     /// The columns of each side. Its batches lack the last, the rows' numbers, unless something needs it.
     pub schemas: Both<SchemaRef>,
     pub keys: Both<Vec<usize>>,
     pub nulls_equal: Vec<bool>,
     pub policy: Policy,
     pub condition: Option<Condition>,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<JoinedColumns>,
 }
 
-impl Recipe {
+impl JoinSpec {
     pub fn key_fields(&self, side: Side) -> impl Iterator<Item = &Field> {
         self.keys[side].iter().map(move |&key| self.schemas[side].field(key))
     }
@@ -147,7 +147,7 @@ impl Recipe {
         Ok(KeyTypes { types, nulls_equal: self.nulls_equal.clone() })
     }
 
-    /// The stored columns of `side` that the output or the condition reads.
+    /// The projection columns of `side` that the output or the condition reads.
     pub fn fetched(&self, side: Side) -> Vec<usize> {
         let tested = self.condition.iter().flat_map(|condition| condition.shape.columns_of(side));
         let mut columns: Vec<usize> =
@@ -163,14 +163,18 @@ impl Recipe {
 }
 
 /// For each of the columns `keys` of `batch`, the NULLs that make a comparison unknown.
-pub(crate) fn unknowns(batch: &RecordBatch, keys: &[usize], nulls_equal: &[bool]) -> Vec<Option<NullBuffer>> {
+pub(crate) fn null_keys(
+    batch: &RecordBatch,
+    keys: &[usize],
+    nulls_equal: &[bool],
+) -> Vec<Option<NullBuffer>> {
     let nulls = |key: usize| batch.column(key).logical_nulls().filter(|nulls| nulls.null_count() > 0);
     keys.iter().zip(nulls_equal).map(|(&key, &equal)| if equal { None } else { nulls(key) }).collect()
 }
 
 /// What a left row without a match means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Logic {
+pub(crate) enum NullLogic {
     /// False.
     TwoValued,
     /// Unknown if its one key is NULL, or any right key is.
@@ -181,42 +185,43 @@ pub(crate) enum Logic {
 
 /// How a column of the output, or of the filter, is made from joined rows.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Pick {
-    Slot(usize),
+pub(crate) enum OutputColumn {
+    ColumnRef(usize),
     /// The key of a `full` join: whichever of the two is present, in this type.
     Either(Both<usize>, DataType),
 }
 
 #[derive(Debug)]
-pub(crate) struct Plan {
-    pub stored: Both<Arc<Stored>>,
-    pub direct: Arc<Recipe>,
+pub(crate) struct JoinPlan {
+    pub projection: Both<Arc<Projection>>,
+    pub direct: Arc<JoinSpec>,
     /// For an `ordered` join: `direct`, with the numbers of each side that it shows as last columns.
-    pub sorted: Option<Arc<Recipe>>,
-    pub logic: Logic,
-    pub filter: Option<(Predicate, Vec<Pick>)>,
-    pub picks: Vec<Pick>,
+    pub sorted: Option<Arc<JoinSpec>>,
+    pub logic: NullLogic,
+    pub filter: Option<(Predicate, Vec<OutputColumn>)>,
+    pub picks: Vec<OutputColumn>,
     pub schema: SchemaRef,
 }
 
-impl Plan {
-    /// The recipe to run. Rows are sorted when they cannot come out in order by themselves.
-    pub fn recipe(&self, build: Side, has_spilled: bool) -> &Arc<Recipe> {
-        let must_sort = has_spilled || build == Side::Left || self.logic == Logic::General;
+impl JoinPlan {
+    /// The spec to run. Rows are sorted when they cannot come out in order by themselves.
+    pub fn spec(&self, build: Side, has_spilled: bool) -> &Arc<JoinSpec> {
+        let must_sort = has_spilled || build == Side::Left || self.logic == NullLogic::General;
         self.sorted.as_ref().filter(|_| must_sort).unwrap_or(&self.direct)
     }
 
     /// An output batch whose ordered dictionaries are those of the inputs.
     pub fn restore_categories(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        if Side::BOTH.into_iter().all(|side| self.stored[side].ordered.is_empty()) {
+        if Side::BOTH.into_iter().all(|side| self.projection[side].ordered.is_empty()) {
             return Ok(batch);
         }
         rebuild(&batch, batch.num_rows(), |index| {
-            let (Pick::Slot(place) | Pick::Either(Both { left: place, .. }, _)) = self.picks[index];
-            let Slot::Column(side, column) = self.direct.shape.slots[place] else {
+            let (OutputColumn::ColumnRef(place) | OutputColumn::Either(Both { left: place, .. }, _)) =
+                self.picks[index];
+            let ColumnRef::Column(side, column) = self.direct.shape.slots[place] else {
                 return Ok(batch.column(index).clone());
             };
-            let categories = self.stored[side].ordered.iter().find(|(ordered, _)| *ordered == column);
+            let categories = self.projection[side].ordered.iter().find(|(ordered, _)| *ordered == column);
             categories.map_or_else(
                 || Ok(batch.column(index).clone()),
                 |(_, categories)| categories.restore(batch.column(index)),
@@ -224,8 +229,8 @@ impl Plan {
         })
     }
 
-    /// Whether `recipe` reads the row numbers of `side`.
-    pub fn numbers(&self, recipe: &Recipe, side: Side) -> bool {
-        recipe.shape.place_of(Slot::Column(side, self.stored[side].columns.len())).is_some()
+    /// Whether `spec` reads the row numbers of `side`.
+    pub fn numbers(&self, spec: &JoinSpec, side: Side) -> bool {
+        spec.shape.place_of(ColumnRef::Column(side, self.projection[side].columns.len())).is_some()
     }
 }

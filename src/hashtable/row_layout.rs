@@ -7,20 +7,20 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Schema};
 
-use super::bucket::MOST_WORD_BYTES;
+use super::bucket::MAX_VALUE_BYTES;
 use crate::array;
 use crate::array::raw::{
-    FarText, Fixed, MOST_SHORT_WORDS, PickedMut, Text, TextProfile, expand_bits, fixed_width, is_text, read,
-    write,
+    Fixed, MAX_SHORT_WORDS, RowSelectionMut, Text, TextRef, TextStatistics, expand_bits, fixed_width,
+    is_text, read, write,
 };
-use crate::simd::{STAGE, prefetch_all, with_const};
+use crate::simd::{VECTOR_SIZE, prefetch_all, with_const};
 
-/// Up to this weight, the heaviest row can stand for all rows when an output batch is sized.
-pub(crate) const LIGHT_ROW_BYTES: usize = 1024;
+/// Up to this byte_size, the max_row_bytes row can stand for all rows when an output batch is sized.
+pub(crate) const SMALL_ROW_BYTES: usize = 1024;
 
 /// How a column's values are stored.
 #[derive(Clone)]
-pub(crate) enum Form {
+pub(crate) enum FieldEncoding {
     /// Only the low `stored` bytes, where the rest of every value repeats their sign.
     /// A narrower row may fit in its bucket, or its table in the cache.
     Fixed {
@@ -41,12 +41,12 @@ pub(crate) enum Form {
         offset: usize,
         words: usize,
     },
-    Far {
+    Reference {
         offset: usize,
     },
 }
 
-impl Form {
+impl FieldEncoding {
     /// The bit that holds the value, if one does.
     pub fn bit(&self) -> Option<usize> {
         if let Self::Flag { bit } = self { Some(*bit) } else { None }
@@ -55,88 +55,88 @@ impl Form {
 
 /// A column that rows hold a copy of.
 #[derive(Clone)]
-pub(crate) struct Field {
+pub(crate) struct RowField {
     pub column: usize,
-    pub form: Form,
+    pub encoding: FieldEncoding,
     /// The bit that is set for a value, if the column has NULLs.
     pub valid_bit: Option<usize>,
 }
 
 /// What the build side's values of one column look like.
 #[derive(Clone, Default)]
-pub(super) struct ValueProfile {
+pub(super) struct ColumnStatistics {
     has_nulls: bool,
     /// The bytes that hold any value of a fixed-width type.
     significant_bytes: usize,
-    text: TextProfile,
-    /// The weight of the heaviest value, for a type that is neither fixed nor text.
-    heaviest: usize,
-    dictionary: Dictionary,
+    text: TextStatistics,
+    /// The byte_size of the max_row_bytes value, for a type that is neither fixed nor text.
+    max_row_bytes: usize,
+    dictionary: SharedDictionary,
 }
 
 #[derive(Clone, Default)]
-enum Dictionary {
+enum SharedDictionary {
     #[default]
     Unseen,
     Shared(ArrayRef),
     Varies,
 }
 
-impl ValueProfile {
+impl ColumnStatistics {
     #[inline(always)]
     pub fn of(array: &ArrayRef) -> Self {
-        let mut profile = Self { has_nulls: array.null_count() > 0, ..Self::default() };
+        let mut statistics = Self { has_nulls: array.null_count() > 0, ..Self::default() };
         if let Some(fixed) = Fixed::of(array) {
-            profile.significant_bytes = fixed.significant_bytes();
+            statistics.significant_bytes = fixed.significant_bytes();
         }
         if let Some(dictionary) = array.as_any_dictionary_opt() {
-            profile.dictionary = Dictionary::Shared(dictionary.values().clone());
+            statistics.dictionary = SharedDictionary::Shared(dictionary.values().clone());
         }
         if let Some(text) = Text::of(array).filter(|_| is_text(array.data_type())) {
-            profile.text = text.profile(array.len());
-        } else if most_field_bytes(array.data_type()).is_none() {
-            let mut weights = vec![0; array.len()];
-            array::add_row_weights(array, &mut weights);
-            profile.heaviest = weights.into_iter().max().unwrap_or(0) as usize;
+            statistics.text = text.statistics(array.len());
+        } else if max_field_bytes(array.data_type()).is_none() {
+            let mut row_sizes = vec![0; array.len()];
+            array::add_row_sizes(array, &mut row_sizes);
+            statistics.max_row_bytes = row_sizes.into_iter().max().unwrap_or(0) as usize;
         }
-        profile
+        statistics
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.has_nulls |= other.has_nulls;
         self.significant_bytes = self.significant_bytes.max(other.significant_bytes);
         self.text.merge(other.text);
-        self.heaviest = self.heaviest.max(other.heaviest);
+        self.max_row_bytes = self.max_row_bytes.max(other.max_row_bytes);
         self.dictionary = match (&self.dictionary, &other.dictionary) {
-            (only, Dictionary::Unseen) | (Dictionary::Unseen, only) => only.clone(),
-            (Dictionary::Shared(ours), Dictionary::Shared(theirs)) => {
+            (only, SharedDictionary::Unseen) | (SharedDictionary::Unseen, only) => only.clone(),
+            (SharedDictionary::Shared(ours), SharedDictionary::Shared(theirs)) => {
                 let (a, b) = (ours.to_data(), theirs.to_data());
-                if a.ptr_eq(&b) || a == b { self.dictionary.clone() } else { Dictionary::Varies }
+                if a.ptr_eq(&b) || a == b { self.dictionary.clone() } else { SharedDictionary::Varies }
             }
-            _ => Dictionary::Varies,
+            _ => SharedDictionary::Varies,
         };
     }
 }
 
 /// The most bytes that a value takes in a row when memory is short, for types that rows always hold.
-fn most_field_bytes(data_type: &DataType) -> Option<usize> {
+fn max_field_bytes(data_type: &DataType) -> Option<usize> {
     match data_type {
         DataType::Boolean => Some(1),
-        text if is_text(text) => Some(size_of::<FarText>()),
+        text if is_text(text) => Some(size_of::<TextRef>()),
         other => fixed_width(other),
     }
 }
 
-/// A row: the key, the fields, then perhaps the ordinal and the weight, then the bits.
+/// A row: the key, the fields, then perhaps the ordinal and the byte_size, then the bits.
 #[derive(Clone)]
 pub(crate) struct RowLayout {
-    pub fields: Vec<Field>,
+    pub fields: Vec<RowField>,
     /// The offset of the row's ordinal, a `u32`.
     pub ordinal: Option<usize>,
-    /// The offset of the weight of the row's values, a `u32` that saturates. Only where some row is heavy.
-    pub weight: Option<usize>,
-    /// No row's values weigh more.
-    pub heaviest: usize,
+    /// The offset of the byte_size of the row's values, a `u32` that saturates. Only where some row is heavy.
+    pub byte_size: Option<usize>,
+    /// No row's values count_fitting more.
+    pub max_row_bytes: usize,
     /// The offset of the byte with the first bit.
     pub bits: usize,
     /// A multiple of 4.
@@ -145,10 +145,10 @@ pub(crate) struct RowLayout {
 
 impl RowLayout {
     /// The most bytes after the key that a row with `columns` takes when memory is short.
-    pub fn most_bytes(schema: &Schema, columns: &[usize], ordinals: bool) -> usize {
+    pub fn max_bytes(schema: &Schema, columns: &[usize], ordinals: bool) -> usize {
         let types = || columns.iter().map(|&column| schema.field(column).data_type());
         let all_fixed = types().all(|data_type| fixed_width(data_type).is_some());
-        let fields: usize = types().map(|data_type| most_field_bytes(data_type).unwrap_or(8)).sum();
+        let fields: usize = types().map(|data_type| max_field_bytes(data_type).unwrap_or(8)).sum();
         let extras = if all_fixed { 4 * usize::from(ordinals) } else { 8 };
         let has_bits = |&&column: &&usize| {
             schema.field(column).is_nullable() || *schema.field(column).data_type() == DataType::Boolean
@@ -156,67 +156,73 @@ impl RowLayout {
         (fields + extras + columns.iter().filter(has_bits).count().div_ceil(8)).next_multiple_of(4)
     }
 
-    /// `profiles` has one for each column of `schema` that a match may fetch; `columns` are those to copy.
+    /// `all_statistics` has one for each column of `schema` that a match may fetch; `columns` are those to copy.
     pub(super) fn new(
         schema: &Schema,
-        profiles: &[Option<ValueProfile>],
+        all_statistics: &[Option<ColumnStatistics>],
         columns: &[usize],
         key_bytes: usize,
         mut ordinals: bool,
-        roomy: bool,
+        has_room: bool,
     ) -> Self {
-        let (mut end, mut bit_count, mut fields, mut heaviest) = (key_bytes, 0, Vec::new(), 0);
+        let (mut end, mut bit_count, mut fields, mut max_row_bytes) = (key_bytes, 0, Vec::new(), 0);
         let claim = |counter: &mut usize, size: usize| std::mem::replace(counter, *counter + size);
-        for (column, profile) in profiles.iter().enumerate() {
-            let Some(profile) = profile else { continue };
+        for (column, statistics) in all_statistics.iter().enumerate() {
+            let Some(statistics) = statistics else { continue };
             let data_type = schema.field(column).data_type();
-            let most_words = if roomy { MOST_SHORT_WORDS } else { size_of::<FarText>() / 8 };
-            heaviest += most_field_bytes(data_type).unwrap_or(0) + profile.text.longest + profile.heaviest;
-            let form = match (data_type, fixed_width(data_type), &profile.dictionary) {
+            let max_words = if has_room { MAX_SHORT_WORDS } else { size_of::<TextRef>() / 8 };
+            max_row_bytes +=
+                max_field_bytes(data_type).unwrap_or(0) + statistics.text.longest + statistics.max_row_bytes;
+            let encoding = match (data_type, fixed_width(data_type), &statistics.dictionary) {
                 _ if !columns.contains(&column) => None,
                 (_, Some(width), _) => {
-                    // Without rows there is no profile.
+                    // Without rows there is no statistics.
                     let stored =
-                        if profile.significant_bytes == 0 { width } else { profile.significant_bytes };
-                    Some(Form::Fixed { offset: claim(&mut end, stored), width, stored })
+                        if statistics.significant_bytes == 0 { width } else { statistics.significant_bytes };
+                    Some(FieldEncoding::Fixed { offset: claim(&mut end, stored), width, stored })
                 }
-                (DataType::Boolean, ..) => Some(Form::Flag { bit: claim(&mut bit_count, 1) }),
-                (DataType::Dictionary(code, _), _, Dictionary::Shared(values)) if !values.is_empty() => {
-                    fixed_width(code).map(|width| Form::Codes {
+                (DataType::Boolean, ..) => Some(FieldEncoding::Flag { bit: claim(&mut bit_count, 1) }),
+                (DataType::Dictionary(code, _), _, SharedDictionary::Shared(values))
+                    if !values.is_empty() =>
+                {
+                    fixed_width(code).map(|width| FieldEncoding::Codes {
                         offset: claim(&mut end, width),
                         width,
                         values: values.clone(),
                     })
                 }
                 // Output is put together with 32-bit offsets.
-                (text, ..) if is_text(text) && profile.text.longest < 1 << 30 => {
-                    Some(match profile.text.short_words(most_words) {
-                        Some(words) => Form::Short { offset: claim(&mut end, 8 * words), words },
-                        None => Form::Far { offset: claim(&mut end, size_of::<FarText>()) },
+                (text, ..) if is_text(text) && statistics.text.longest < 1 << 30 => {
+                    Some(match statistics.text.short_words(max_words) {
+                        Some(words) => FieldEncoding::Short { offset: claim(&mut end, 8 * words), words },
+                        None => FieldEncoding::Reference { offset: claim(&mut end, size_of::<TextRef>()) },
                     })
                 }
                 _ => None,
             };
-            match form {
-                Some(form) => fields.push(Field {
+            match encoding {
+                Some(encoding) => fields.push(RowField {
                     column,
-                    form,
-                    valid_bit: profile.has_nulls.then(|| claim(&mut bit_count, 1)),
+                    encoding,
+                    valid_bit: statistics.has_nulls.then(|| claim(&mut bit_count, 1)),
                 }),
                 None => ordinals = true,
             }
         }
-        let varies = profiles.iter().flatten().any(|profile| profile.text.longest + profile.heaviest > 0);
+        let varies = all_statistics
+            .iter()
+            .flatten()
+            .any(|statistics| statistics.text.longest + statistics.max_row_bytes > 0);
         let ordinal = ordinals.then(|| claim(&mut end, 4));
-        let weight = (varies && heaviest > LIGHT_ROW_BYTES).then(|| claim(&mut end, 4));
+        let byte_size = (varies && max_row_bytes > SMALL_ROW_BYTES).then(|| claim(&mut end, 4));
         let bytes = (end + bit_count.div_ceil(8)).next_multiple_of(4);
         Self {
             fields,
             ordinal,
-            weight,
-            heaviest,
+            byte_size,
+            max_row_bytes,
             bits: end,
-            bytes: if roomy { padded(bytes) } else { bytes },
+            bytes: if has_room { padded(bytes) } else { bytes },
         }
     }
 
@@ -227,38 +233,42 @@ impl RowLayout {
         first: usize,
         fetched: &[usize],
     ) -> RowWriter<'a> {
-        let source = |field: &Field| {
+        let source = |field: &RowField| {
             let array = batch.column(field.column);
-            match field.form {
-                Form::Fixed { .. } => Fixed::of(array).map(Source::Fixed),
-                Form::Codes { .. } => Fixed::of(array.as_any_dictionary().keys()).map(Source::Fixed),
-                Form::Flag { .. } => Some(Source::Bits),
-                Form::Short { .. } | Form::Far { .. } => Text::of(array).map(Source::Text),
+            match field.encoding {
+                FieldEncoding::Fixed { .. } => Fixed::of(array).map(FieldSource::Fixed),
+                FieldEncoding::Codes { .. } => {
+                    Fixed::of(array.as_any_dictionary().keys()).map(FieldSource::Fixed)
+                }
+                FieldEncoding::Flag { .. } => Some(FieldSource::Bits),
+                FieldEncoding::Short { .. } | FieldEncoding::Reference { .. } => {
+                    Text::of(array).map(FieldSource::Text)
+                }
             }
         };
         let sources =
-            self.fields.iter().map(|field| source(field).expect("the form suits the type")).collect();
-        let mut weights = Vec::new();
-        if self.weight.is_some() {
-            weights.resize(batch.num_rows(), 0);
-            fetched.iter().for_each(|&index| array::add_row_weights(batch.column(index), &mut weights));
+            self.fields.iter().map(|field| source(field).expect("the encoding suits the type")).collect();
+        let mut row_sizes = Vec::new();
+        if self.byte_size.is_some() {
+            row_sizes.resize(batch.num_rows(), 0);
+            fetched.iter().for_each(|&index| array::add_row_sizes(batch.column(index), &mut row_sizes));
         }
         let bits = self.fields.iter().flat_map(|field| {
             let array = batch.column(field.column);
-            let flags = field.form.bit().map(|_| Some(array.as_boolean().values()));
+            let flags = field.encoding.bit().map(|_| Some(array.as_boolean().values()));
             flags.into_iter().chain(field.valid_bit.map(|_| array.nulls().map(|nulls| nulls.inner())))
         });
-        RowWriter { layout: self, sources, bits: bits.collect(), weights, first }
+        RowWriter { layout: self, sources, bits: bits.collect(), row_sizes, first }
     }
 }
 
 /// A row that starts on a line, or half way along one, spans fewer lines. That is worth half as much room again.
 fn padded(bytes: usize) -> usize {
     let aligned = if bytes <= 64 { bytes.next_power_of_two() } else { bytes.next_multiple_of(32) };
-    if bytes > MOST_WORD_BYTES && 2 * aligned <= 3 * bytes { aligned } else { bytes }
+    if bytes > MAX_VALUE_BYTES && 2 * aligned <= 3 * bytes { aligned } else { bytes }
 }
 
-enum Source {
+enum FieldSource {
     Fixed(Fixed),
     Bits,
     Text(Text),
@@ -267,49 +277,52 @@ enum Source {
 /// Copies one batch into rows.
 pub(super) struct RowWriter<'a> {
     layout: &'a RowLayout,
-    sources: Vec<Source>,
+    sources: Vec<FieldSource>,
     /// What each bit of a row comes from, in order. `None` is all set.
     bits: Vec<Option<&'a BooleanBuffer>>,
-    weights: Vec<u64>,
+    row_sizes: Vec<u64>,
     first: usize,
 }
 
 impl RowWriter<'_> {
-    /// Writes at most a stage of rows.
-    pub fn write(&self, range: Range<usize>, rows: &mut PickedMut) {
+    /// Writes at most a vector of rows.
+    pub fn write(&self, range: Range<usize>, rows: &mut RowSelectionMut) {
         for (field, source) in self.layout.fields.iter().zip(&self.sources) {
-            match (&field.form, source) {
-                (&Form::Fixed { offset, width, stored }, Source::Fixed(fixed)) if stored < width => {
+            match (&field.encoding, source) {
+                (&FieldEncoding::Fixed { offset, width, stored }, FieldSource::Fixed(fixed))
+                    if stored < width =>
+                {
                     with_const!(WIDTH = width; 8 | 16 => with_const!(STORED = stored; 4 | 8 => {
                         let values = fixed.bytes.as_chunks::<WIDTH>().0[range.clone()].iter();
                         rows.fill(offset, values.map(|value| read::<[u8; STORED]>(value, 0)));
                     }));
                 }
                 (
-                    &(Form::Fixed { offset, width, .. } | Form::Codes { offset, width, .. }),
-                    Source::Fixed(fixed),
+                    &(FieldEncoding::Fixed { offset, width, .. }
+                    | FieldEncoding::Codes { offset, width, .. }),
+                    FieldSource::Fixed(fixed),
                 ) => {
                     with_const!(WIDTH = width; 1 | 2 | 4 | 8 | 16 | 32 => {
                         rows.fill(offset, fixed.bytes.as_chunks::<WIDTH>().0[range.clone()].iter().copied());
                     });
                 }
-                (Form::Flag { .. }, _) => {}
-                (&Form::Short { offset, words }, Source::Text(text)) => {
+                (FieldEncoding::Flag { .. }, _) => {}
+                (&FieldEncoding::Short { offset, words }, FieldSource::Text(text)) => {
                     with_const!(WORDS = words; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
                         text.pack_each::<WORDS>(range.clone(), #[inline(always)] |at, words| {
                             write(rows.row(at), offset, words.map(u64::to_le));
                         });
                     });
                 }
-                (&Form::Far { offset }, Source::Text(text)) => {
+                (&FieldEncoding::Reference { offset }, FieldSource::Text(text)) => {
                     text.for_each(range.clone(), |at, bytes, len| {
-                        write(rows.row(at), offset, FarText::to(&bytes[..len]))
+                        write(rows.row(at), offset, TextRef::to(&bytes[..len]))
                     });
                 }
                 _ => unreachable!("the source was made for the form"),
             }
             // Each column is read in stretches too short for the hardware to prefetch.
-            if let Source::Fixed(Fixed { bytes, width }) = source {
+            if let FieldSource::Fixed(Fixed { bytes, width }) = source {
                 let later = &bytes[range.end * width..];
                 prefetch_all(&later[..later.len().min(range.len() * width)]);
             }
@@ -318,18 +331,18 @@ impl RowWriter<'_> {
         if let Some(offset) = self.layout.ordinal {
             rows.fill(offset, range.clone().map(|row| (self.first + row) as u32));
         }
-        if let Some(offset) = self.layout.weight {
+        if let Some(offset) = self.layout.byte_size {
             rows.fill(
                 offset,
-                self.weights[range].iter().map(|&weight| u32::try_from(weight).unwrap_or(u32::MAX)),
+                self.row_sizes[range].iter().map(|&byte_size| u32::try_from(byte_size).unwrap_or(u32::MAX)),
             );
         }
     }
 
     /// Puts eight columns' bits together at a time, so that each byte of a row is written once.
-    fn write_bits(&self, range: Range<usize>, rows: &mut PickedMut) {
+    fn write_bits(&self, range: Range<usize>, rows: &mut RowSelectionMut) {
         for (offset, columns) in (self.layout.bits..).zip(self.bits.chunks(8)) {
-            let (mut bytes, mut flags) = ([0u8; STAGE], [0; STAGE]);
+            let (mut bytes, mut flags) = ([0u8; VECTOR_SIZE], [0; VECTOR_SIZE]);
             let flags = &mut flags[..range.len()];
             for bits in columns.iter().rev() {
                 match bits {

@@ -7,28 +7,28 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::codec::{self, Part};
-use super::router::Routed;
-use super::{Partitioned, Sink, Space};
+use super::partitioner::PartitionedBatch;
+use super::{BlockWriter, PartitionBlocks, SpillContext};
 use crate::Result;
-use crate::array::batches::weight;
-use crate::memory::{Growing, KIB, Reservation};
+use crate::array::batches::byte_size;
+use crate::memory::{KIB, PooledBuffer, Reservation};
 
 /// It waits with at most this many morsels, in memory that it reserves if it can.
 pub(super) const SPOOLED_MORSELS: usize = 8;
 /// Mapping a block costs little beside reading this many bytes.
 const AMPLE_BLOCK_BYTES: usize = 256 * KIB;
 
-pub(crate) struct Spool {
-    space: Arc<Space>,
-    sink: Sink,
-    most_bytes: usize,
+pub(crate) struct PartitionWriter {
+    spill: Arc<SpillContext>,
+    writer: BlockWriter,
+    max_bytes: usize,
     waiting: Option<Waiting>,
-    pieces: Partitioned,
+    pieces: PartitionBlocks,
 }
 
 struct Waiting {
     schema: SchemaRef,
-    bytes: Growing,
+    bytes: PooledBuffer,
     /// Each part's partition, and where it is in `bytes`.
     parts: Vec<(usize, Range<usize>, Part)>,
     /// The most bytes that one batch has added.
@@ -36,24 +36,24 @@ struct Waiting {
     reservation: Reservation,
 }
 
-impl Spool {
+impl PartitionWriter {
     /// One of `sharers` that divide a thread's allowance.
-    pub fn new(space: &Arc<Space>, sharers: usize) -> Self {
-        let most_bytes = SPOOLED_MORSELS * space.morsel.bytes / sharers;
+    pub fn new(spill: &Arc<SpillContext>, sharers: usize) -> Self {
+        let max_bytes = SPOOLED_MORSELS * spill.morsel.bytes / sharers;
         Self {
-            space: space.clone(),
-            sink: Sink::new(space),
-            most_bytes,
+            spill: spill.clone(),
+            writer: BlockWriter::new(spill),
+            max_bytes,
             waiting: None,
-            pieces: Partitioned::default(),
+            pieces: PartitionBlocks::default(),
         }
     }
 
     /// Takes the rows of `batch` that go to a partition.
-    pub fn add(&mut self, batch: &RecordBatch, routed: &Routed) -> Result<()> {
+    pub fn add(&mut self, batch: &RecordBatch, routed: &PartitionedBatch) -> Result<()> {
         let (partitions, lists): (Vec<_>, Vec<_>) = routed.lists().unzip();
         let rows: usize = lists.iter().map(|list| list.len()).sum();
-        let expected = (weight(batch) / batch.num_rows().max(1) + 1) * rows;
+        let expected = (byte_size(batch) / batch.num_rows().max(1) + 1) * rows;
         if let Some(waiting) = &self.waiting {
             let room = waiting.reservation.bytes().saturating_sub(waiting.bytes.len());
             if waiting.schema != *batch.schema_ref() {
@@ -67,11 +67,11 @@ impl Spool {
         }
         let Some(waiting) = self.waiting.as_mut().filter(|waiting| expected <= waiting.reservation.bytes())
         else {
-            self.pieces.add(partitions, self.sink.write_each(batch, &lists)?);
+            self.pieces.add(partitions, self.writer.write_each(batch, &lists)?);
             return Ok(());
         };
         let (first, mut start) = (waiting.bytes.len(), waiting.bytes.len());
-        let parts = codec::encode(batch, &lists, &mut waiting.bytes, &self.space)?;
+        let parts = codec::encode(batch, &lists, &mut waiting.bytes, &self.spill)?;
         for (partition, part) in partitions.into_iter().zip(parts) {
             waiting.parts.push((partition, start..start + part.len, part));
             start += part.len;
@@ -82,43 +82,44 @@ impl Spool {
 
     /// `None` if batches of `expected` bytes give good blocks by themselves, or there is no memory to wait in.
     fn start_waiting(&self, batch: &RecordBatch, expected: usize, blocks: usize) -> Result<Option<Waiting>> {
-        let (least, budget) = (2 * expected, &self.space.budget);
-        let wish = self.most_bytes.min(blocks * AMPLE_BLOCK_BYTES).min(64 * expected);
+        let (least, budget) = (2 * expected, &self.spill.budget);
+        let wish = self.max_bytes.min(blocks * AMPLE_BLOCK_BYTES).min(64 * expected);
         let reservation = (wish > least).then(|| budget.reserve_up_to(wish, least));
         let Some(reservation) = reservation.filter(|reservation| reservation.bytes() > 0) else {
             return Ok(None);
         };
-        let bytes = Growing::with_capacity(budget, reservation.bytes())?;
+        let bytes = PooledBuffer::with_capacity(budget, reservation.bytes())?;
         Ok(Some(Waiting { schema: batch.schema(), bytes, parts: Vec::new(), largest_batch: 0, reservation }))
     }
 
     /// Writes each partition's parts as one block, or as several where that would be more than a morsel.
     fn write(&mut self) -> Result<()> {
-        let (Some(waiting), most) = (&mut self.waiting, self.space.morsel) else { return Ok(()) };
+        let (Some(waiting), most) = (&mut self.waiting, self.spill.morsel) else { return Ok(()) };
         waiting.parts.sort_by_key(|(partition, ..)| *partition);
         // A write this small is still in L2 when the kernel copies it.
-        let (mut bytes, enough) = (Growing::default(), most.bytes / 4);
+        let (mut bytes, enough) = (PooledBuffer::default(), most.bytes / 4);
         let (mut partitions, mut blocks) = (Vec::new(), Vec::new());
         let mut parts = waiting.parts.drain(..).peekable();
         while let Some(&(partition, ..)) = parts.peek() {
             let mut block = Part::default();
             while let Some((_, range, part)) = parts.next_if(|(next, _, part)| {
-                let fits = block.rows + part.rows <= most.rows && block.weight + part.weight <= most.bytes;
+                let fits =
+                    block.rows + part.rows <= most.rows && block.byte_size + part.byte_size <= most.bytes;
                 *next == partition && (fits || block.rows == 0)
             }) {
                 bytes
-                    .extend(&self.space.recycler, part.len, 2 * enough)?
+                    .extend(&self.spill.buffer_pool, part.len, 2 * enough)?
                     .copy_from_slice(&waiting.bytes.bytes()[range]);
                 block = Part {
                     rows: block.rows + part.rows,
-                    weight: block.weight + part.weight,
+                    byte_size: block.byte_size + part.byte_size,
                     len: block.len + part.len,
                 };
             }
             partitions.push(partition);
             blocks.push(block);
             if bytes.len() >= enough || parts.peek().is_none() {
-                let pieces = self.sink.write_blocks(&waiting.schema, bytes.bytes(), &blocks)?;
+                let pieces = self.writer.write_blocks(&waiting.schema, bytes.bytes(), &blocks)?;
                 self.pieces.add(partitions.drain(..), pieces);
                 blocks.clear();
                 bytes.truncate(0);
@@ -133,9 +134,9 @@ impl Spool {
     }
 
     /// All pieces so far. It then holds no memory and no file.
-    pub fn take_pieces(&mut self) -> Result<Partitioned> {
+    pub fn take_pieces(&mut self) -> Result<PartitionBlocks> {
         self.stop_waiting()?;
-        self.sink = Sink::new(&self.space);
+        self.writer = BlockWriter::new(&self.spill);
         Ok(std::mem::take(&mut self.pieces))
     }
 }

@@ -27,32 +27,32 @@ pub(super) trait Work: Send + Sync {
     fn step(&self) -> bool;
 }
 
-pub(super) struct Crew {
-    shared: Arc<Shared>,
+pub(super) struct Workers {
+    shared: Arc<WorkersShared>,
     progress: Receiver<()>,
     pool: Option<Arc<Pool>>,
     /// Until when the caller works alone.
     alone_until: Option<Instant>,
 }
 
-struct Shared {
+struct WorkersShared {
     /// Each step holds the read lock, so the write lock waits for all that have begun.
     work: RwLock<Option<Arc<dyn Work>>>,
     control: Control,
     workers: AtomicUsize,
-    most_workers: usize,
+    max_workers: usize,
     progress: Sender<()>,
 }
 
-impl Crew {
+impl Workers {
     pub fn new(context: &Context, known_rows: u64) -> Self {
         let (sender, progress) = bounded(1);
         let is_large = known_rows >= ROWS_FOR_WORKERS || context.resources.stress.morsel_rows.is_some();
-        let shared = Shared {
+        let shared = WorkersShared {
             work: RwLock::default(),
             control: context.control.clone(),
             workers: 0.into(),
-            most_workers: context.threads - 1,
+            max_workers: context.threads - 1,
             progress: sender,
         };
         Self {
@@ -75,7 +75,7 @@ impl Crew {
             return;
         }
         if self.pool.is_none() {
-            self.pool = Pool::with_at_least(self.shared.most_workers);
+            self.pool = Pool::with_at_least(self.shared.max_workers);
         }
         // Without a pool the place stays taken, and the caller does all the work.
         if let Some(pool) = &self.pool {
@@ -96,10 +96,10 @@ impl Crew {
     }
 }
 
-impl Shared {
+impl WorkersShared {
     fn enlist(&self) -> bool {
         self.workers
-            .fetch_update(Relaxed, Relaxed, |workers| (workers < self.most_workers).then_some(workers + 1))
+            .fetch_update(Relaxed, Relaxed, |workers| (workers < self.max_workers).then_some(workers + 1))
             .is_ok()
     }
 
@@ -128,7 +128,7 @@ impl Shared {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
         // In a forked child, the workers that hold the lock do not exist.
         if self.pool.as_ref().is_none_or(|pool| pool.is_ours()) {
