@@ -1,11 +1,14 @@
 //! Generates the C header into `OUT_DIR`. A test checks that `include/keyweld.h` is the same.
 
-use std::error::Error;
-use std::path::PathBuf;
+#[cfg(not(feature = "capi"))]
+fn main() {}
 
-use cbindgen::{Builder, Config, DocumentationStyle, Language, Style};
+#[cfg(feature = "capi")]
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    use std::path::PathBuf;
 
-fn main() -> Result<(), Box<dyn Error>> {
+    use cbindgen::{Builder, Config, DocumentationStyle, Language, Style};
+
     println!("cargo::rerun-if-changed=src/capi");
     let mut config = Config {
         language: Language::C,

@@ -52,13 +52,22 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    bad_value: Option<BadValue>,
+    cause: Cause,
+}
+
+/// What code needs to know of an error beyond its kind.
+#[derive(Debug)]
+enum Cause {
+    Other,
+    BadValue(BadValue),
+    /// A batch outgrew its offsets, dictionary codes or run ends. Fewer rows will fit.
+    BatchTooLarge,
 }
 
 impl Error {
     /// An error of any kind, for inputs and callbacks to fail with.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), bad_value: None }))
+        Self(Arc::new(Details { kind, message: message.into(), cause: Cause::Other }))
     }
 
     /// The class of the error.
@@ -68,7 +77,7 @@ impl Error {
 
     /// The input value at fault, where there is one.
     pub fn bad_value(&self) -> Option<&BadValue> {
-        self.0.bad_value.as_ref()
+        if let Cause::BadValue(bad_value) = &self.0.cause { Some(bad_value) } else { None }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -84,7 +93,21 @@ impl Error {
     }
 
     pub(crate) fn about(bad_value: BadValue, message: String) -> Self {
-        Self(Arc::new(Details { kind: ErrorKind::Data, message, bad_value: Some(bad_value) }))
+        Self(Arc::new(Details { kind: ErrorKind::Data, message, cause: Cause::BadValue(bad_value) }))
+    }
+
+    pub(crate) fn batch_too_large() -> Self {
+        let message = "a value overflows its column's offsets, dictionary codes or run ends".into();
+        Self(Arc::new(Details { kind: ErrorKind::Data, message, cause: Cause::BatchTooLarge }))
+    }
+
+    pub(crate) fn is_batch_too_large(&self) -> bool {
+        matches!(self.0.cause, Cause::BatchTooLarge)
+    }
+
+    #[cfg(not(all(feature = "sql", feature = "settings")))]
+    pub(crate) fn missing_feature(option: &str, feature: &str) -> Self {
+        Self::invalid(format!("option {option}: this Keyweld was built without the feature `{feature}`"))
     }
 
     /// What an input stream's failure becomes. An error of an upstream join stays as it is.

@@ -1,4 +1,4 @@
-//! Help with mistyped names.
+//! Names in messages and plans.
 
 /// The end of a message about the unknown name `typed`: the nearest of `known`, or else a list of them.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
@@ -16,4 +16,9 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
         }
         None => String::new(),
     }
+}
+
+/// `name` as a quoted SQL identifier.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }

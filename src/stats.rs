@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use crate::{Kernel, Side};
 
 /// What a join has done so far, and the settings that it really used. Complete once it has ended.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// How far the join is.
@@ -111,8 +110,9 @@ pub struct Stats {
 }
 
 /// The vectors of a join, in order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
 pub enum Phase {
     /// The build side is being read.
     #[default]

@@ -12,11 +12,9 @@ use crate::array::{self, TooLarge};
 use crate::memory::BufferPool;
 use crate::{Error, Result};
 
-const TOO_LARGE: &str = "a value overflows its column's offsets, dictionary codes or run ends";
-
 impl From<TooLarge> for Error {
     fn from(_: TooLarge) -> Self {
-        Self::data(TOO_LARGE)
+        Self::batch_too_large()
     }
 }
 
@@ -27,7 +25,7 @@ pub(crate) fn split_on_overflow<T>(
     make: &mut dyn FnMut(Range<usize>) -> Result<T>,
 ) -> Result<()> {
     match make(range.clone()) {
-        Err(error) if range.len() > 1 && error.to_string() == TOO_LARGE => {
+        Err(error) if range.len() > 1 && error.is_batch_too_large() => {
             let middle = range.start + range.len() / 2;
             split_on_overflow(range.start..middle, out, make)?;
             split_on_overflow(middle..range.end, out, make)

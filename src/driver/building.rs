@@ -66,7 +66,7 @@ pub(super) fn make_table(
             break;
         };
         let copy = may_copy && source.pins_more;
-        if !is_spilling && !copy && context.resources.stress.morsel_rows.is_none() {
+        if !is_spilling && !copy && context.resources.stress.get().morsel_rows.is_none() {
             // Merely keeping a morsel is less work than handing it over.
             build.push_morsel(morsel, false)?;
             work_until(workers, source, &|| !build.is_behind())?;

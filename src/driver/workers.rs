@@ -47,7 +47,7 @@ struct WorkersShared {
 impl Workers {
     pub fn new(context: &Context, known_rows: u64) -> Self {
         let (sender, progress) = bounded(1);
-        let is_large = known_rows >= ROWS_FOR_WORKERS || context.resources.stress.morsel_rows.is_some();
+        let is_large = known_rows >= ROWS_FOR_WORKERS || context.resources.stress.get().morsel_rows.is_some();
         let shared = WorkersShared {
             work: RwLock::default(),
             control: context.control.clone(),

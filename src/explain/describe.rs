@@ -141,7 +141,7 @@ fn operator_name(options: &Options) -> String {
 fn key_predicate(options: &Options) -> Option<String> {
     let name = |name: &String| match name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
         true => name.clone(),
-        false => crate::sql::quoted(name),
+        false => crate::names::quoted(name),
     };
     let pairs = options.on.iter().chain(&options.left_on).zip(options.on.iter().chain(&options.right_on));
     let nulls_equal =

@@ -80,8 +80,13 @@ fn share_of_resources(options: &Options, joins: usize) -> Result<Options> {
         disk_limit: share(all.disk_limit),
         ..Settings::of(&all)
     };
-    let mut each =
-        Options { spill: all.spill, memory_pool: all.memory_pool, stress: all.stress, ..Options::default() };
+    let mut each = Options {
+        spill: all.spill,
+        memory_pool: all.memory_pool,
+        #[cfg(feature = "stress")]
+        stress: all.stress,
+        ..Options::default()
+    };
     resources.fill(&mut each);
     Ok(each)
 }

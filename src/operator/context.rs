@@ -57,7 +57,7 @@ impl Context {
         let threads = resources.useful_threads().min(working_bytes / MIN_WORKING_BYTES_PER_THREAD).max(1);
         let bytes = working_bytes / threads / MORSELS_PER_THREAD;
         // Narrow rows take more in row numbers and hashes than in values.
-        let morsel = BatchSize { rows: resources.stress.morsel_rows.unwrap_or(bytes / 16), bytes };
+        let morsel = BatchSize { rows: resources.stress.get().morsel_rows.unwrap_or(bytes / 16), bytes };
         let queue_depth = resources.queue_depth.unwrap_or(2 * threads + 2);
         let store = SpillFiles::new(&resources);
         let stats = Stats {
@@ -80,8 +80,8 @@ impl Context {
             budget,
             morsel,
             level: resources.level,
-            table_rows: resources.stress.table_rows,
-            constant_hash: resources.stress.constant_hash,
+            table_rows: resources.stress.get().table_rows,
+            constant_hash: resources.stress.get().constant_hash,
         });
         Ok(Arc::new(Self { resources, control, spill, threads, queue_depth, working: working.into() }))
     }
@@ -125,7 +125,7 @@ impl Context {
     /// The size below which input is coalesced. Rows on their way to disk are split many ways, so need more.
     pub fn min_morsel(&self, is_spilling: bool) -> BatchSize {
         let BatchSize { rows, bytes } = self.spill.morsel;
-        match self.resources.stress.morsel_rows {
+        match self.resources.stress.get().morsel_rows {
             Some(_) => BatchSize { rows: 0, bytes: 0 },
             None if is_spilling => BatchSize { rows: rows / 4, bytes: bytes / 4 },
             None => BatchSize { rows: 8000, bytes: bytes / 8 },

@@ -10,11 +10,10 @@ use super::columns::{self, InputColumns, Origin, find, find_in};
 use super::condition::Callback;
 use super::{
     ColumnRef, Condition, JoinKind, JoinPlan, JoinSpec, JoinedColumns, Keep, NullLogic, Options,
-    OutputColumn, Projection,
+    OutputColumn, Projection, RowPredicate,
 };
 use crate::key::KeyTypes;
 use crate::side::Both;
-use crate::sql::{Predicate, Resolved};
 use crate::{Error, Result, Side, types};
 
 /// Distinct things, numbered in the order that they were first asked for.
@@ -67,10 +66,10 @@ impl JoinPlan {
         let mut tested = Numbering::new();
         let predicate = options.condition.as_ref().map(|sql| {
             bind_predicate("condition", sql, &columns, false, &mut tested, |name| columns.in_condition(name))
-                .map(Arc::new)
         });
-        let (predicate, callback) = (predicate.transpose()?, bind_callback(&columns, &mut tested)?);
-        let has_condition = predicate.is_some() || callback.is_some();
+        let predicates: Vec<_> =
+            predicate.transpose()?.into_iter().chain(bind_callback(&columns, &mut tested)?).collect();
+        let has_condition = !predicates.is_empty();
         let is_three_valued = matches!(options.how, JoinKind::Mark | JoinKind::NotIn) && !options.exists;
         let logic = match nulls_equal[..] {
             _ if !is_three_valued || !nulls_equal.contains(&false) => NullLogic::TwoValued,
@@ -136,7 +135,7 @@ impl JoinPlan {
             }))
         };
         let condition = has_condition
-            .then(|| shape(&tested.items, false).map(|shape| Condition { shape, predicate, callback }));
+            .then(|| shape(&tested.items, false).map(|columns| Condition { columns, predicates }));
         let projection = Both::from_fn(|side| match (side, reused) {
             (Side::Right, Some(projection)) => projection.clone(),
             _ => Arc::new(Projection::new(side, inputs[side].clone(), needed[side].items.clone())),
@@ -202,6 +201,7 @@ fn pick(
     }
 }
 
+#[cfg(feature = "sql")]
 fn bind_predicate(
     option: &str,
     sql: &str,
@@ -209,15 +209,31 @@ fn bind_predicate(
     padded: bool,
     read: &mut Numbering<Origin>,
     resolve: impl Fn(&[&str]) -> Result<Origin>,
-) -> Result<Predicate> {
-    Predicate::bind(option, sql, &mut |name| {
+) -> Result<Arc<dyn RowPredicate>> {
+    let predicate = crate::sql::Predicate::bind(option, sql, &mut |name| {
         let origin = resolve(name)?;
         let side = if let Origin::Input(side, _) = origin { side } else { Side::Left };
-        Ok(Resolved { slot: read.place(origin), field: columns.field(origin, padded)?, side })
-    })
+        Ok(crate::sql::Resolved { slot: read.place(origin), field: columns.field(origin, padded)?, side })
+    })?;
+    Ok(Arc::new(predicate))
 }
 
-fn bind_callback(columns: &InputColumns, tested: &mut Numbering<Origin>) -> Result<Option<Arc<Callback>>> {
+#[cfg(not(feature = "sql"))]
+fn bind_predicate(
+    option: &str,
+    _: &str,
+    _: &InputColumns,
+    _: bool,
+    _: &mut Numbering<Origin>,
+    _: impl Fn(&[&str]) -> Result<Origin>,
+) -> Result<Arc<dyn RowPredicate>> {
+    Err(Error::missing_feature(option, "sql"))
+}
+
+fn bind_callback(
+    columns: &InputColumns,
+    tested: &mut Numbering<Origin>,
+) -> Result<Option<Arc<dyn RowPredicate>>> {
     let Some(host) = columns.options.callback.clone() else { return Ok(None) };
     let wanted = Both::try_from_fn(|side| {
         let input = columns.inputs[side];

@@ -1,52 +1,59 @@
 //! The extra condition on pairs: SQL, a host's callback, or both.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 
 use super::{JoinedColumns, PairCondition};
 use crate::array::batches::assemble;
 use crate::side::Both;
-use crate::sql::Predicate;
 use crate::{Error, ErrorKind, Result, Side};
 
-#[derive(Debug)]
-pub(super) struct Callback {
-    pub host: Arc<dyn PairCondition>,
-    /// The places in the shape of the columns that it wants, and their fields.
-    pub columns: Both<(Vec<usize>, SchemaRef)>,
+/// A test of rows. The layers above cannot tell SQL from a host's callback.
+pub(crate) trait RowPredicate: Debug + Send + Sync {
+    /// The rows where it is true. `columns` may be empty, hence `rows`.
+    fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer>;
+}
+
+#[cfg(feature = "sql")]
+impl RowPredicate for crate::sql::Predicate {
+    fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+        Self::test(self, columns, rows)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Condition {
-    /// The columns that it reads.
-    pub shape: Arc<JoinedColumns>,
-    pub(super) predicate: Option<Arc<Predicate>>,
-    pub(super) callback: Option<Arc<Callback>>,
+    /// The columns that the predicates read.
+    pub columns: Arc<JoinedColumns>,
+    /// A pair must pass all of them. There is at least one.
+    pub(super) predicates: Vec<Arc<dyn RowPredicate>>,
 }
 
 impl Condition {
-    /// Which of `pairs`, a batch in the condition's shape, match.
+    /// Which of `pairs`, a batch with the condition's columns, match.
     pub fn test(&self, pairs: &RecordBatch) -> Result<BooleanBuffer> {
-        let rows = pairs.num_rows();
-        let by_sql = self.predicate.as_ref().map(|sql| sql.test(pairs.columns(), rows)).transpose()?;
-        let by_host = self.callback.as_ref().map(|callback| callback.test(pairs)).transpose()?;
-        Ok(by_sql
-            .into_iter()
-            .chain(by_host)
-            .reduce(|a, b| &a & &b)
-            .unwrap_or_else(|| BooleanBuffer::new_set(rows)))
+        let mut answers = self.predicates.iter().map(|it| it.test(pairs.columns(), pairs.num_rows()));
+        let first = answers.next().expect("a condition has a predicate")?;
+        answers.try_fold(first, |all, answer| Ok(&all & &answer?))
     }
 }
 
-impl Callback {
-    fn test(&self, pairs: &RecordBatch) -> Result<BooleanBuffer> {
-        let rows = pairs.num_rows();
+#[derive(Debug)]
+pub(super) struct Callback {
+    pub host: Arc<dyn PairCondition>,
+    /// For each side, where the columns that the host wants are among the condition's, and their fields.
+    pub columns: Both<(Vec<usize>, SchemaRef)>,
+}
+
+impl RowPredicate for Callback {
+    fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
         let side = |side: Side| {
             let (places, schema) = &self.columns[side];
-            assemble(schema, places.iter().map(|&place| pairs.column(place).clone()).collect(), rows)
+            assemble(schema, places.iter().map(|&place| columns[place].clone()).collect(), rows)
         };
         let answer = self.host.test(&side(Side::Left)?, &side(Side::Right)?)?;
         if answer.len() != rows {

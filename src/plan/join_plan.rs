@@ -7,11 +7,10 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::categories::Categories;
-use super::{Condition, Policy};
+use super::{Condition, Policy, RowPredicate};
 use crate::array::batches::{Morsel, assemble, byte_size, rebuild};
 use crate::key::KeyTypes;
 use crate::side::Both;
-use crate::sql::Predicate;
 use crate::{Error, ErrorKind, Result, Side, types};
 
 /// The columns of one input that the join needs.
@@ -149,7 +148,7 @@ impl JoinSpec {
 
     /// The projection columns of `side` that the output or the condition reads.
     pub fn fetched(&self, side: Side) -> Vec<usize> {
-        let tested = self.condition.iter().flat_map(|condition| condition.shape.columns_of(side));
+        let tested = self.condition.iter().flat_map(|condition| condition.columns.columns_of(side));
         let mut columns: Vec<usize> =
             self.shape.columns_of(side).filter(|_| self.policy.pairs).chain(tested).collect();
         columns.sort_unstable();
@@ -198,7 +197,7 @@ pub(crate) struct JoinPlan {
     /// For an `ordered` join: `direct`, with the numbers of each side that it shows as last columns.
     pub sorted: Option<Arc<JoinSpec>>,
     pub logic: NullLogic,
-    pub filter: Option<(Predicate, Vec<OutputColumn>)>,
+    pub filter: Option<(Arc<dyn RowPredicate>, Vec<OutputColumn>)>,
     pub picks: Vec<OutputColumn>,
     pub schema: SchemaRef,
 }

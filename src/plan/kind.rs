@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::side::{Both, Side};
 
 /// Which rows a join returns. Results are SQL's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "kebab-case"))]
 pub enum JoinKind {
     /// ProbeTable pairs.
     #[default]
@@ -74,7 +73,20 @@ impl JoinKind {
 
 impl fmt::Display for JoinKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(match self {
+            Self::Inner => "inner",
+            Self::Left => "left",
+            Self::Right => "right",
+            Self::Full => "full",
+            Self::Semi => "semi",
+            Self::Anti => "anti",
+            Self::RightSemi => "right-semi",
+            Self::RightAnti => "right-anti",
+            Self::Mark => "mark",
+            Self::NotIn => "not-in",
+            Self::Single => "single",
+            Self::Cross => "cross",
+        })
     }
 }
 
@@ -131,8 +143,8 @@ impl Policy {
         self.pairs || self.max_matches.is_some()
     }
 
-    /// Splits the join in two that together give its rows: one that settles the rows of `side`,
-    /// and one for the rest. Only the first must see all of the other side at once.
+    /// Splits the join in two that together give its rows. The first emits only the rows of `side` that come
+    /// out on their own, which takes all of the other side. The second emits the rest, and can run on parts of it.
     pub fn split_off(self, side: Side) -> (Option<Self>, Option<Self>) {
         let most = Both::with(Side::Left, self.max_matches, None);
         let part = |side: Side, pairs: bool| {

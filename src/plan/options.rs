@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
-use serde::{Deserialize, Serialize};
 
-use super::{JoinKind, option_values};
+use super::JoinKind;
+#[cfg(feature = "serde")]
+use super::option_values;
 use crate::{Error, Kernel, MemoryPool, Result, Side};
 
 /// What to join on, what to return, and with which resources. `None` leaves the choice to Keyweld.
@@ -16,17 +17,18 @@ use crate::{Error, Kernel, MemoryPool, Result, Side};
 /// # use keyweld::{JoinKind, Options};
 /// let options = Options { how: JoinKind::Left, threads: Some(4), ..Options::on(["id"]) };
 /// ```
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
 pub struct Options {
     /// Key columns with the same name on both sides. Each appears once in the output.
-    #[serde(deserialize_with = "option_values::list")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::list"))]
     pub on: Vec<String>,
     /// The left key columns, when the names differ or both columns should be kept.
-    #[serde(deserialize_with = "option_values::list")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::list"))]
     pub left_on: Vec<String>,
     /// The right key columns, one for each of `left_on`.
-    #[serde(deserialize_with = "option_values::list")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::list"))]
     pub right_on: Vec<String>,
     /// The join kind.
     pub how: JoinKind,
@@ -37,10 +39,10 @@ pub struct Options {
     /// A `WHERE` in SQL on the joined rows.
     pub filter: Option<String>,
     /// The output columns by name. Empty gives only row counts; `None` gives all.
-    #[serde(deserialize_with = "option_values::optional_list")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::optional_list"))]
     pub select: Option<Vec<String>>,
     /// Whether NULL matches NULL: one value for all keys, or one for each.
-    #[serde(deserialize_with = "option_values::list")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::list"))]
     pub nulls_equal: Vec<bool>,
     /// Added to a right column's name until it is unique.
     pub suffix: String,
@@ -53,21 +55,21 @@ pub struct Options {
     /// Fills [`Stats::left_rows_matched`](crate::Stats) also where the join would not know it.
     pub count_matches: bool,
     /// The side that goes into the hash table. `None` (`"auto"`) takes the smaller.
-    #[serde(deserialize_with = "option_values::side_or_auto")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::side_or_auto"))]
     pub build: Option<Side>,
     /// The most threads at work at once. Default: the CPUs that the process may use.
     pub threads: Option<usize>,
     /// The most rows in an output batch.
     pub batch_rows: Option<usize>,
     /// The most bytes of memory. Joins without a limit share one process-wide budget.
-    #[serde(deserialize_with = "option_values::size")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::size"))]
     pub memory_limit: Option<u64>,
     /// Whether a join that does not fit goes to disk, rather than fail.
     pub spill: bool,
     /// The folder for spill files.
     pub spill_dir: Option<PathBuf>,
     /// The most bytes in spill files at once.
-    #[serde(deserialize_with = "option_values::size")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::size"))]
     pub disk_limit: Option<u64>,
     /// How often a spilled partition may be split again before it is joined in chunks.
     pub max_spill_rounds: Option<usize>,
@@ -84,13 +86,14 @@ pub struct Options {
     /// A settings file, which fills in the resource options that are not set here.
     pub settings: Option<PathBuf>,
     /// A host's own condition. A pair must pass both this and `condition`.
-    #[serde(skip)]
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub callback: Option<Arc<dyn PairCondition>>,
     /// A host's own pool to reserve memory from, in place of the process-wide budget.
-    #[serde(skip)]
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub memory_pool: Option<Arc<dyn MemoryPool>>,
+    #[cfg(feature = "stress")]
     #[doc(hidden)]
-    pub stress: Stress,
+    pub stress: crate::Stress,
 }
 
 /// A host's condition over candidate pairs. It is called from many threads at once.
@@ -100,23 +103,6 @@ pub trait PairCondition: Debug + Send + Sync {
 
     /// Row `i` of `left` and row `i` of `right` are one pair. It matches only where the result is true.
     fn test(&self, left: &RecordBatch, right: &RecordBatch) -> Result<BooleanArray>;
-}
-
-/// Switches with which tests reach rare paths on small inputs.
-#[doc(hidden)]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Stress {
-    /// Every key gets the same partition, bucket and tag.
-    pub constant_hash: bool,
-    /// A table of more rows than this does not fit in memory.
-    pub table_rows: Option<usize>,
-    /// Input is cut into morsels of this many rows, is never coalesced, and goes to workers at once.
-    pub morsel_rows: Option<usize>,
-    /// The spill write with this number, counted from 0, finds the disk full.
-    pub fail_spill_write: Option<u64>,
-    /// The spill read with this number, counted from 0, finds its block damaged.
-    pub fail_spill_read: Option<u64>,
 }
 
 impl Default for Options {
@@ -152,7 +138,8 @@ impl Default for Options {
             settings: None,
             callback: None,
             memory_pool: None,
-            stress: Stress::default(),
+            #[cfg(feature = "stress")]
+            stress: Default::default(),
         }
     }
 }
@@ -168,7 +155,12 @@ impl Options {
         if self.build == Some(Side::Left) {
             return Err(Error::invalid("a reusable table is the right side, so far cannot be \"left\""));
         }
-        let mut options = Self { build: Some(Side::Right), ..self.clone() };
+        let mut options = Self {
+            build: Some(Side::Right),
+            #[cfg(feature = "stress")]
+            stress: table.stress,
+            ..self.clone()
+        };
         let keys = if table.on.is_empty() { &table.right_on } else { &table.on };
         match (options.on.is_empty() && options.right_on.is_empty(), options.left_on.is_empty()) {
             (true, true) => options.on.clone_from(keys),
@@ -179,7 +171,6 @@ impl Options {
             options.nulls_equal.clone_from(&table.nulls_equal);
         }
         options.spill &= table.spill;
-        options.stress = table.stress.clone();
         options.load_settings()?;
         let mut table = table.clone();
         table.load_settings()?;
@@ -189,14 +180,19 @@ impl Options {
 
     /// Moves the values of the settings file, if there is one, into the options that are not set.
     pub(super) fn load_settings(&mut self) -> Result<()> {
-        self.settings
-            .take()
-            .map_or(Ok(()), |path| super::Settings::load(&path).map(|settings| settings.fill(self)))
+        match self.settings.take() {
+            None => Ok(()),
+            #[cfg(feature = "settings")]
+            Some(path) => super::Settings::load(&path).map(|settings| settings.fill(self)),
+            #[cfg(not(feature = "settings"))]
+            Some(_) => Err(Error::missing_feature("settings", "settings")),
+        }
     }
 
     /// Sets one option by its name, for bindings to other languages.
     ///
     /// A list may be given as its one item, a size as text such as `"256MiB"`, and `null` gives the default.
+    #[cfg(feature = "serde")]
     pub fn set(&mut self, name: &str, value: serde_json::Value) -> Result<()> {
         let refuse = |cause: serde_json::Error| Error::invalid(format!("option {name}: {cause}"));
         let mut all = serde_json::to_value(&*self).map_err(refuse)?;

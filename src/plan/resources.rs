@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Options, Stress};
+use super::Options;
 use crate::memory::{self, MIB, MemoryPool, show_size};
 use crate::simd::{Level, VECTOR_SIZE};
+use crate::stress::Switches;
 use crate::{Error, Kernel, Result};
 
 /// Smaller batches cost more in hand-overs than they save in cache misses.
@@ -36,7 +37,7 @@ pub(crate) struct Resources {
     pub prefetch: usize,
     pub queue_depth: Option<usize>,
     pub seed: u64,
-    pub stress: Stress,
+    pub stress: Switches,
 }
 
 impl Resources {
@@ -86,7 +87,10 @@ impl Resources {
             queue_depth: within("queue_depth", options.queue_depth, 1..=1 << 16)?,
             // 53 bits survive a trip through TOML or JSON.
             seed: options.seed.unwrap_or_else(|| RandomState::new().hash_one(0) >> 11),
-            stress: options.stress.clone(),
+            stress: Switches(
+                #[cfg(feature = "stress")]
+                options.stress,
+            ),
         })
     }
 }

@@ -2,24 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Options, option_values};
+use super::Options;
+#[cfg(feature = "serde")]
+use super::option_values;
 use crate::{Error, Kernel, Result};
 
 const FORMAT_VERSION: i64 = 1;
 
 /// The options that a settings file can hold. None of them changes which rows a join returns.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
 #[expect(missing_docs, reason = "each field is the option of the same name")]
 pub struct Settings {
     pub threads: Option<usize>,
     pub batch_rows: Option<usize>,
-    #[serde(deserialize_with = "option_values::size")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::size"))]
     pub memory_limit: Option<u64>,
     pub spill_dir: Option<PathBuf>,
-    #[serde(deserialize_with = "option_values::size")]
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "option_values::size"))]
     pub disk_limit: Option<u64>,
     pub max_spill_rounds: Option<usize>,
     pub kernel: Option<Kernel>,
@@ -29,6 +30,7 @@ pub struct Settings {
     pub seed: Option<u64>,
 }
 
+#[cfg(feature = "settings")]
 impl Settings {
     /// Reads a settings file.
     pub fn load(path: &Path) -> Result<Self> {

@@ -51,10 +51,9 @@ impl ProbeTable {
             output_config.clone(),
         )?;
         let output_config = output_config.with_rows(pairs::MAX_PAIRS);
-        let tested = spec
-            .condition
-            .as_ref()
-            .map(|condition| ColumnSources::new(&condition.shape, probe, Some(&table), false, output_config));
+        let tested = spec.condition.as_ref().map(|condition| {
+            ColumnSources::new(&condition.columns, probe, Some(&table), false, output_config)
+        });
         Ok(Arc::new(Self { tested: tested.transpose()?, table, spec, probe, marks, output }))
     }
 }

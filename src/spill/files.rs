@@ -129,8 +129,8 @@ impl SpillFiles {
             is_allowed: resources.spill,
             limit: resources.disk_limit.map_or(usize::MAX, |limit| limit as usize),
             files: Mutex::default(),
-            writes: Trap(resources.stress.fail_spill_write, 0.into()),
-            reads: Trap(resources.stress.fail_spill_read, 0.into()),
+            writes: Trap(resources.stress.get().fail_spill_write, 0.into()),
+            reads: Trap(resources.stress.get().fail_spill_read, 0.into()),
         }
     }
 

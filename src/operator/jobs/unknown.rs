@@ -135,7 +135,7 @@ fn rejoin(main: &JoinSpec, is_compared: &[bool]) -> JoinSpec {
     let mut condition = main.condition.clone();
     condition
         .iter_mut()
-        .for_each(|condition| condition.shape = moved(&condition.shape, &|_, column| place(column)));
+        .for_each(|condition| condition.columns = moved(&condition.columns, &|_, column| place(column)));
     JoinSpec {
         keys: Both {
             left: compared().map(|key| place(main.keys.left[key])).collect(),
