@@ -275,7 +275,60 @@ static void calls_in_the_wrong_state_are_refused(void) {
   kw_options_free(options);
 }
 
+static void keep_schema(struct ArrowSchema *schema) { schema->release = NULL; }
+static void keep_array(struct ArrowArray *array) { array->release = NULL; }
+
+/* Pushes one row, whose key is 1 and whose other column is `column`. */
+static kw_status push_column(struct ArrowSchema field, struct ArrowArray column) {
+  struct ArrowSchema schema;
+  struct ArrowArray batch;
+  kw_build *build;
+  kw_options *options = options_for("inner");
+  int_table_schema(&LEFT, &schema);
+  int_table_batch(&LEFT, 0, 1, &batch);
+  *schema.children[1] = field;
+  *batch.children[1] = column;
+  OK(kw_build_new_reusable(&schema, options, &build));
+  kw_status status = kw_build_push_borrowed(build, &batch, KW_NEXT_ROW);
+  batch.release(&batch);
+  schema.release(&schema);
+  kw_build_free(build);
+  kw_options_free(options);
+  return status;
+}
+
+static void a_view_that_holds_a_pointer_is_refused(void) {
+  static const char TEXT[] = "longer than twelve bytes";
+  const int64_t size = sizeof TEXT - 1;
+  struct {
+    uint32_t length;
+    char prefix[4];
+    const char *pointer;
+  } view = {sizeof TEXT - 1, {'l', 'o', 'n', 'g'}, TEXT};
+  const void *buffers[] = {NULL, &view, TEXT, &size};
+  struct ArrowSchema field = {"vu", "text", NULL, 0, 0, NULL, NULL, keep_schema, NULL};
+  struct ArrowArray column = {1, 0, 0, 4, 0, buffers, NULL, NULL, keep_array, NULL};
+  FAILS(KW_INPUT, "not a pointer", push_column(field, column));
+  /* Buffer 0, offset 0. */
+  view.pointer = NULL;
+  OK(push_column(field, column));
+}
+
+/* Without "validate", a union's unknown tag is found by a bounds check. `run` sees that nothing is printed. */
+static void a_panic_is_a_status(void) {
+  const int8_t tag = 9;
+  const int32_t offset = 0;
+  const void *buffers[] = {&tag, &offset};
+  struct ArrowSchema member = {"n", "none", NULL, ARROW_FLAG_NULLABLE, 0, NULL, NULL, keep_schema, NULL}, *members = &member;
+  struct ArrowArray values = {1, 1, 0, 0, 0, NULL, NULL, NULL, keep_array, NULL}, *children = &values;
+  struct ArrowSchema field = {"+ud:0", "either", NULL, 0, 1, &members, NULL, keep_schema, NULL};
+  struct ArrowArray column = {1, 0, 0, 2, 1, buffers, &children, NULL, keep_array, NULL};
+  FAILS(KW_INTERNAL, "internal error", push_column(field, column));
+}
+
 int main(void) {
+  a_view_that_holds_a_pointer_is_refused();
+  a_panic_is_a_status();
   lanes_run_in_turn_while_spilling(16 << 20, false);
   lanes_run_in_turn_while_spilling(1 << 30, true);
   a_borrowed_buffer_may_be_reused_and_rows_keep_the_hosts_numbers();

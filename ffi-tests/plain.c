@@ -38,8 +38,12 @@ static void bad_arguments_are_named(void) {
   FAILS(KW_INVALID, "mark", kw_join_integers(LEFT_KEYS, 4, RIGHT_KEYS, 3, options, &pairs));
   FAILS(KW_INVALID, "`left` is NULL", kw_join_integers(NULL, 4, RIGHT_KEYS, 3, NULL, &pairs));
   FAILS(KW_INVALID, "`out` is NULL", kw_join_integers(LEFT_KEYS, 4, RIGHT_KEYS, 3, NULL, NULL));
+  FAILS(KW_INVALID, "`left` cannot have", kw_join_integers(LEFT_KEYS, (size_t)-1, RIGHT_KEYS, 3, NULL, &pairs));
+  const char *names[] = {"k"};
+  FAILS(KW_INVALID, "`right` cannot have", kw_join_strings(names, 1, names, (size_t)-1, NULL, &pairs));
+  FAILS(KW_INVALID, "`names` cannot have", kw_options_set_names(options, "on", names, (size_t)-1));
   FAILS(KW_INVALID, "did you mean \"threads\"", kw_options_set_number(options, "thread", 1));
-  FAILS(KW_INVALID, "option how", kw_options_set_text(options, "how", "outer"));
+  FAILS(KW_INVALID, "option how", kw_options_set_text(options, "how", "sideways"));
   FAILS(KW_INVALID, "option validate", kw_options_set_number(options, "validate", 1));
   FAILS(KW_INVALID, "not UTF-8", kw_options_set_text(options, "on", "\xff"));
   FAILS(KW_INVALID, "`json`", kw_options_set_json(options, "on", "["));

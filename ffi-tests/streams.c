@@ -186,6 +186,7 @@ static void a_hierarchy_is_joined(void) {
   CHECK(sum.rows == 4 && sum.sums[1] == 35 + 35 + 15 + 55 && sum.sums[3] == 80);
   int_table_stream(&RIGHT, 2, &inputs[0]);
   FAILS(KW_INVALID, "2 tables", kw_hierarchy_join(schema, query, inputs, 1, NULL, &joined, NULL));
+  FAILS(KW_INVALID, "`inputs` cannot have", kw_hierarchy_join(schema, query, inputs, (size_t)-1, NULL, &joined, NULL));
 }
 
 static int endless_type(struct ArrowArrayStream *stream, struct ArrowSchema *out) {

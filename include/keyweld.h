@@ -4,6 +4,8 @@
  *
  * Errors    It returns a kw_status, and writes its outputs only on KW_OK. A NULL argument gives
  *           KW_INVALID. An output must not share its address with an input.
+ * Memory    A failed allocation gives KW_MEMORY. If the call pushed, pulled or worked for a join, that
+ *           join has failed too. Free it as usual; other joins and reusable tables go on.
  * Handles   A handle that is written to an output is the caller's, to be freed once with its _free
  *           function while no call is using it. Handles may be freed in any order; freeing NULL does
  *           nothing. Each handle's comment says which threads may use it.
@@ -14,6 +16,8 @@
  *           exactly once, also if the call fails. A const input stays the caller's. Outputs are the
  *           caller's to release, on any thread.
  * Callbacks They must return: no exception and no longjmp may leave them.
+ * Features  A library that was built without the feature `driver` lacks the functions that take plain
+ *           arrays or streams, the cache and kw_control_explain. See docs/embedding.md.
  */
 
 #ifndef KEYWELD_H
@@ -90,7 +94,7 @@ typedef enum kw_status {
   KW_INPUT = 3,
   // The rows are at fault: an overflow, a failed cast, a second match in a `single` join.
   KW_DATA = 4,
-  // The join does not fit in its memory and may not spill.
+  // An allocation failed, or the join does not fit in its memory and may not spill.
   KW_MEMORY = 5,
   // A spill file could not be written or read back.
   KW_SPILL = 6,
@@ -113,7 +117,7 @@ typedef enum kw_step {
   KW_FINISHED = 4,
 } kw_step;
 
-// A table in the making. It starts no thread. Any threads may use it at once.
+// A table that is being built. It starts no thread. Any threads may use it at once.
 typedef struct kw_build kw_build;
 
 // Keeps the last table for as long as its comparison values stay the same. Any threads may use it at once.
@@ -143,6 +147,12 @@ typedef struct kw_table kw_table;
 
 // The way to wake one of the host's tasks. Any threads may use it at once.
 typedef struct kw_waker kw_waker;
+
+// Returns `bytes` of memory, never 0, at a multiple of `alignment`, which is a power of two. Or returns NULL.
+typedef void *(*kw_allocate_fn)(void *context, size_t bytes, size_t alignment);
+
+// Frees what `kw_allocate_fn` returned for the same `bytes` and `alignment`.
+typedef void (*kw_deallocate_fn)(void *context, void *memory, size_t bytes, size_t alignment);
 
 // Asks for `bytes` more. False makes the join spill. It must neither block nor call Keyweld.
 typedef bool (*kw_reserve_fn)(void *context, size_t bytes);
@@ -192,6 +202,11 @@ const char *kw_last_error(void);
 
 // Frees text that a function wrote to a `char **`.
 void kw_text_free(char *text);
+
+// Has the host's allocator serve all of Keyweld's memory, hash tables included, until the process ends.
+// Call it before any other function, or it gives `KW_STATE`. The callbacks come from any threads at once,
+// also while a thread ends, and must not call Keyweld. A NULL from `allocate` becomes `KW_MEMORY`.
+enum kw_status kw_set_allocator(kw_allocate_fn allocate, kw_deallocate_fn deallocate, void *context);
 
 // Makes options that have their defaults. Wherever a function takes `options`, NULL means the same.
 enum kw_status kw_options_new(struct kw_options **out);
@@ -267,8 +282,11 @@ enum kw_status kw_join_strings(const char *const *left,
                                const struct kw_options *options,
                                struct kw_pairs *out);
 
-// Frees both lists of unchanged `pairs`, and leaves it empty.
+// Frees both lists of `pairs`, whose pointers must be unchanged, and leaves it empty.
 void kw_pairs_free(struct kw_pairs *pairs);
+
+// Frees the handle. The table goes once no build, probe or cache holds it.
+void kw_table_free(struct kw_table *table);
 
 // Checks the options, and writes the lazy result to `out`. Takes both inputs.
 //
@@ -293,9 +311,6 @@ enum kw_status kw_table_join(const struct kw_table *table,
                              const struct kw_options *options,
                              struct ArrowArrayStream *out,
                              struct kw_control **control);
-
-// Frees the handle. The table goes once no build, probe or cache holds it.
-void kw_table_free(struct kw_table *table);
 
 // Makes a cache whose tables are built as by `kw_table_build` with `options`.
 enum kw_status kw_cache_new(const struct kw_options *options, struct kw_cache **out);
@@ -341,14 +356,14 @@ enum kw_status kw_control_cancel(const struct kw_control *control);
 // freed so far. Do not call it from one of the join's own callbacks.
 enum kw_status kw_control_reclaim(const struct kw_control *control, size_t bytes, size_t *out);
 
-// The phase, every figure so far and the settings really used, as a JSON object. Free it with `kw_text_free`.
+// The phase, every metric so far and the settings really used, as a JSON object. Free it with `kw_text_free`.
 enum kw_status kw_control_stats(const struct kw_control *control, char **out);
 
 // One whole number of `kw_control_stats`, such as "left_rows", "output_rows" or "spilled_bytes".
 enum kw_status kw_control_count(const struct kw_control *control, const char *name, uint64_t *out);
 
 // The plan of a join of streams, as a text tree or as JSON. It runs nothing. With `analyze` it has the
-// figures so far and advice, so read the stream first. Free it with `kw_text_free`.
+// metrics so far and advice, so read the stream first. Free it with `kw_text_free`.
 enum kw_status kw_control_explain(const struct kw_control *control, bool analyze, bool json, char **out);
 
 // Frees a control. The join goes on.

@@ -67,9 +67,9 @@ pub use stats::{Phase, Stats};
 pub use stress::Stress;
 pub use types::UNTYPED;
 
-// For Keyweld's own command and Python package. They may change in any release.
+// For Keyweld's own command, C libraries and Python package. They may change in any release.
 #[doc(hidden)]
 #[cfg(feature = "capi")]
-pub use capi::ffi;
+pub use capi::{allocator, ffi};
 #[doc(hidden)]
-pub use {names::suggest, types::parse_text};
+pub use {memory::oom, names::suggest, types::parse_text};

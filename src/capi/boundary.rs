@@ -1,27 +1,38 @@
 //! The one place where C's pointers become Rust's values.
 
+use std::alloc::Layout;
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use super::ffi::{ArrowArray, ArrowArrayStream, ArrowSchema};
-use super::status::call;
-use crate::{Error, Result};
+use super::ffi::{ArrowArray, ArrowArrayStream, ArrowSchema, c_text};
+use super::status::{call, kw_status};
+use crate::{Control, Error, Result};
 
 /// An argument that must not be NULL.
-pub fn given<T>(argument: Option<T>, name: &str) -> Result<T> {
+pub fn non_null<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| Error::invalid(format!("the argument `{name}` is NULL")))
 }
 
 /// Runs `make` if there is a place for its result, and writes that only on success.
-pub fn produce<T>(
+pub fn produce<T>(out: Option<&mut MaybeUninit<T>>, make: impl FnOnce() -> Result<T>) -> kw_status {
+    produce_in(None, out, make)
+}
+
+/// As [`produce`], for a call that is a step of `join`.
+pub fn produce_in<T>(
+    join: Option<&Control>,
     out: Option<&mut MaybeUninit<T>>,
     make: impl FnOnce() -> Result<T>,
-) -> super::status::kw_status {
-    call(|| {
-        let out = given(out, "out")?;
-        out.write(make()?);
-        Ok(())
-    })
+) -> kw_status {
+    call(join, || Ok((non_null(out, "out")?, make()?)), |(out, value)| _ = out.write(value))
+}
+
+/// As [`produce`], for text that the host frees with `kw_text_free`.
+pub fn produce_text(
+    out: Option<&mut MaybeUninit<*mut c_char>>,
+    make: impl FnOnce() -> Result<String>,
+) -> kw_status {
+    call(None, || Ok((non_null(out, "out")?, c_text(&make()?))), |(out, text)| _ = out.write(text.into_raw()))
 }
 
 /// Drops a handle, which has no way to report an error.
@@ -43,8 +54,20 @@ pub unsafe fn bytes<'a>(pointer: *const c_char) -> Option<&'a CStr> {
 /// As for [`bytes`].
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: the caller's promise.
-    let bytes = given(unsafe { bytes(pointer) }, name)?;
+    let bytes = non_null(unsafe { bytes(pointer) }, name)?;
     bytes.to_str().map_err(|_| Error::invalid(format!("the argument `{name}` is not UTF-8: {bytes:?}")))
+}
+
+/// Refuses a list that cannot exist, such as one whose count is a negative number cast to `size_t`.
+pub fn check_list<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
+    non_null((!pointer.is_null()).then_some(()), name)?;
+    if Layout::array::<T>(count).is_err() {
+        return Err(Error::invalid(format!("the argument `{name}` cannot have {count} items")));
+    }
+    if !pointer.is_aligned() {
+        return Err(Error::invalid(format!("the argument `{name}` is not aligned for its type")));
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -53,8 +76,8 @@ pub unsafe fn items<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
     if count == 0 {
         return Ok(&[]);
     }
-    given((!pointer.is_null()).then_some(()), name)?;
-    // SAFETY: the caller's promise.
+    check_list(pointer, count, name)?;
+    // SAFETY: the pointer is aligned and not NULL, and the size fits. The caller promises the rest.
     Ok(unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
@@ -65,7 +88,7 @@ pub unsafe fn texts(pointer: *const *const c_char, count: usize, name: &str) -> 
     unsafe { items(pointer, count, name)?.iter().map(|&item| text(item, name).map(Into::into)).collect() }
 }
 
-/// An Arrow struct that is moved by marking the original as released.
+/// An Arrow struct, which is moved by copying it and marking the original as released.
 pub trait Movable {
     fn released() -> Self;
 }
@@ -93,6 +116,6 @@ pub unsafe fn take<T: Movable>(pointer: *mut T) -> Option<T> {
 
 /// A schema that the host keeps.
 pub fn schema(schema: Option<&ArrowSchema>, name: &str) -> Result<arrow_schema::SchemaRef> {
-    super::ffi::import_schema(given(schema, name)?)
+    super::ffi::import_schema(non_null(schema, name)?)
         .map_err(|cause| Error::invalid(format!("`{name}`: {cause}")))
 }

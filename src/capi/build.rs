@@ -5,15 +5,15 @@ use std::mem::MaybeUninit;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::boundary::{free, given, produce, schema, take};
+use super::boundary::{free, non_null, produce, produce_in, schema, take};
 use super::callbacks::kw_waker;
 use super::ffi::{ArrowArray, ArrowSchema, Checks, copy_batch, export_schema, import_batch};
 use super::options::kw_options;
 use super::status::{call, kw_status};
-use super::streams::kw_table;
+use super::table::kw_table;
 use crate::operator::{Build, Step};
 use crate::side::Both;
-use crate::{Error, Result};
+use crate::{Control, Error, Result};
 
 /// As `first_row`, numbers a batch's rows in their order of arrival.
 pub const KW_NEXT_ROW: i64 = -1;
@@ -46,20 +46,20 @@ impl From<&Step> for kw_step {
     }
 }
 
-/// How one side's pushed arrays become batches.
+/// The schema of one side's pushed arrays, and how far they are checked against it.
 #[derive(Clone)]
-pub(super) struct Intake {
+pub(super) struct InputFormat {
     pub(super) schema: SchemaRef,
     pub(super) checks: Checks,
 }
 
-impl Intake {
+impl InputFormat {
     pub(super) fn take(&self, batch: Option<ArrowArray>) -> Result<RecordBatch> {
-        import_batch(given(batch, "batch")?, &self.schema, self.checks, None)
+        import_batch(non_null(batch, "batch")?, &self.schema, self.checks)
     }
 
     pub(super) fn copy(&self, batch: Option<&ArrowArray>) -> Result<RecordBatch> {
-        copy_batch(given(batch, "batch")?, &self.schema, self.checks)
+        copy_batch(non_null(batch, "batch")?, &self.schema, self.checks)
     }
 }
 
@@ -69,11 +69,12 @@ pub(super) fn row_number(first_row: i64) -> Result<Option<u64>> {
     number.map_err(|_| Error::invalid(format!("`first_row` is {first_row}; give KW_NEXT_ROW, or 0 or more")))
 }
 
-/// A table in the making. It starts no thread. Any threads may use it at once.
+/// A table that is being built. It starts no thread. Any threads may use it at once.
 pub struct kw_build {
-    pub(super) build: Build,
-    intake: Intake,
-    planned_probe: Option<Intake>,
+    build: Build,
+    pub(super) control: Control,
+    format: InputFormat,
+    probe_format: Option<InputFormat>,
 }
 
 impl kw_build {
@@ -83,6 +84,10 @@ impl kw_build {
             None => self.build.push(batch),
         }
     }
+}
+
+fn step(build: Option<&kw_build>, body: impl FnOnce(&kw_build) -> Result<()>) -> kw_status {
+    call(build.map(|build| &build.control), || body(non_null(build, "build")?), drop)
 }
 
 /// Plans one join, and starts its build. The option "build" names the side to push here; the default
@@ -98,9 +103,9 @@ pub extern "C" fn kw_build_new(
         let options = kw_options::or_default(options);
         let schemas = Both { left: schema(left, "left")?, right: schema(right, "right")? };
         let build = Build::new(&schemas.left, &schemas.right, &options.engine)?;
-        let [intake, probe] = [build.side(), build.side().other()]
-            .map(|side| Intake { schema: schemas[side].clone(), checks: options.checks });
-        Ok(Box::new(kw_build { build, intake, planned_probe: Some(probe) }))
+        let [format, probe] = [build.side(), build.side().other()]
+            .map(|side| InputFormat { schema: schemas[side].clone(), checks: options.checks });
+        Ok(Box::new(kw_build { control: build.control(), build, format, probe_format: Some(probe) }))
     })
 }
 
@@ -114,9 +119,9 @@ pub extern "C" fn kw_build_new_reusable(
 ) -> kw_status {
     produce(out, || {
         let options = kw_options::or_default(options);
-        let intake = Intake { schema: schema(right, "right")?, checks: options.checks };
-        let build = Build::reusable(&intake.schema, &options.engine)?;
-        Ok(Box::new(kw_build { build, intake, planned_probe: None }))
+        let format = InputFormat { schema: schema(right, "right")?, checks: options.checks };
+        let build = Build::reusable(&format.schema, &options.engine)?;
+        Ok(Box::new(kw_build { control: build.control(), build, format, probe_format: None }))
     })
 }
 
@@ -126,7 +131,7 @@ pub extern "C" fn kw_build_output_schema(
     build: Option<&kw_build>,
     out: Option<&mut MaybeUninit<ArrowSchema>>,
 ) -> kw_status {
-    produce(out, || match given(build, "build")?.build.output_schema() {
+    produce(out, || match non_null(build, "build")?.build.output_schema() {
         Some(schema) => export_schema(&schema),
         None => Err(Error::state("a reusable table has no output of its own; ask kw_probe_schema")),
     })
@@ -142,7 +147,7 @@ pub unsafe extern "C" fn kw_build_push(
 ) -> kw_status {
     // SAFETY: the header's rules for Arrow inputs.
     let batch = unsafe { take(batch) };
-    call(|| given(build, "build").and_then(|build| build.push(build.intake.take(batch)?, first_row)))
+    step(build, |build| build.push(build.format.take(batch)?, first_row))
 }
 
 /// As `kw_build_push`, but copies the rows. The host keeps `batch`, and may reuse its buffers at once.
@@ -152,13 +157,13 @@ pub extern "C" fn kw_build_push_borrowed(
     batch: Option<&ArrowArray>,
     first_row: i64,
 ) -> kw_status {
-    call(|| given(build, "build").and_then(|build| build.push(build.intake.copy(batch)?, first_row)))
+    step(build, |build| build.push(build.format.copy(batch)?, first_row))
 }
 
 /// Says that every push has returned.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_build_seal(build: Option<&kw_build>) -> kw_status {
-    call(|| given(build, "build")?.build.seal())
+    step(build, |build| build.build.seal())
 }
 
 /// Runs one pending task, and writes `KW_WORKING`, `KW_BLOCKED` (also before the seal) or `KW_FINISHED`.
@@ -169,7 +174,9 @@ pub extern "C" fn kw_build_work(
     waker: Option<&kw_waker>,
     out: Option<&mut MaybeUninit<kw_step>>,
 ) -> kw_status {
-    produce(out, || Ok(kw_step::from(&given(build, "build")?.build.work(kw_waker::or_none(waker))?)))
+    produce_in(build.map(|build| &build.control), out, || {
+        Ok(kw_step::from(&non_null(build, "build")?.build.work(kw_waker::or_none(waker))?))
+    })
 }
 
 /// The table, once `kw_build_work` has said `KW_FINISHED`.
@@ -179,8 +186,8 @@ pub extern "C" fn kw_build_table(
     out: Option<&mut MaybeUninit<Box<kw_table>>>,
 ) -> kw_status {
     produce(out, || {
-        let kw_build { build, planned_probe, .. } = given(build, "build")?;
-        Ok(Box::new(kw_table { table: build.table()?, planned_probe: planned_probe.clone() }))
+        let kw_build { build, probe_format, .. } = non_null(build, "build")?;
+        Ok(Box::new(kw_table { table: build.table()?, probe_format: probe_format.clone() }))
     })
 }
 

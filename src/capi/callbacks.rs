@@ -8,10 +8,10 @@ use std::task::{Wake, Waker};
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 
-use super::boundary::{free, given, produce, texts};
+use super::boundary::{free, non_null, produce, texts};
 use super::ffi::{ArrowArray, export_batch};
-use super::options::kw_options;
-use super::status::{call, kw_status};
+use super::options::{kw_options, update};
+use super::status::kw_status;
 use crate::side::Both;
 use crate::{Error, ErrorKind, MemoryPool, PairCondition, Result, Side};
 
@@ -45,17 +45,17 @@ pub type kw_interrupt_fn = Option<unsafe extern "C" fn(context: *mut c_void) -> 
 pub type kw_wake_fn = Option<unsafe extern "C" fn(context: *mut c_void)>;
 
 #[derive(Debug)]
-struct Context {
+struct HostContext {
     pointer: *mut c_void,
     done: kw_done_fn,
 }
 
 // SAFETY: the header says that callbacks get their context on any thread.
-unsafe impl Send for Context {}
-// SAFETY: and on several at once.
-unsafe impl Sync for Context {}
+unsafe impl Send for HostContext {}
+// SAFETY: the header says that several threads may call back at once.
+unsafe impl Sync for HostContext {}
 
-impl Drop for Context {
+impl Drop for HostContext {
     fn drop(&mut self) {
         if let Some(done) = self.done {
             // SAFETY: the host's callback, with the context that came with it.
@@ -66,7 +66,7 @@ impl Drop for Context {
 
 #[derive(Debug)]
 struct HostPool {
-    context: Context,
+    context: HostContext,
     reserve: unsafe extern "C" fn(*mut c_void, usize) -> bool,
     release: unsafe extern "C" fn(*mut c_void, usize),
 }
@@ -78,7 +78,7 @@ impl MemoryPool for HostPool {
     }
 
     fn release(&self, bytes: usize) {
-        // SAFETY: as above.
+        // SAFETY: the host's callback, with the context that came with it.
         unsafe { (self.release)(self.context.pointer, bytes) }
     }
 }
@@ -93,18 +93,21 @@ pub extern "C" fn kw_options_set_memory_pool(
     context: *mut c_void,
     done: kw_done_fn,
 ) -> kw_status {
-    let context = Context { pointer: context, done };
-    call(|| {
-        let pool =
-            HostPool { context, reserve: given(reserve, "reserve")?, release: given(release, "release")? };
-        given(options, "options")?.engine.memory_pool = Some(Arc::new(pool));
+    let context = HostContext { pointer: context, done };
+    update(options, |options| {
+        let pool = HostPool {
+            context,
+            reserve: non_null(reserve, "reserve")?,
+            release: non_null(release, "release")?,
+        };
+        options.engine.memory_pool = Some(Arc::new(pool));
         Ok(())
     })
 }
 
 #[derive(Debug)]
 struct HostCondition {
-    context: Context,
+    context: HostContext,
     columns: Both<Vec<String>>,
     test: unsafe extern "C" fn(*mut c_void, *const ArrowArray, *const ArrowArray, *mut u8) -> c_int,
 }
@@ -140,8 +143,8 @@ pub unsafe extern "C" fn kw_options_set_condition(
     context: *mut c_void,
     done: kw_done_fn,
 ) -> kw_status {
-    let context = Context { pointer: context, done };
-    call(|| {
+    let context = HostContext { pointer: context, done };
+    update(options, |options| {
         // SAFETY: the header's rules for text and lists.
         let (left, right) = unsafe {
             (
@@ -149,15 +152,16 @@ pub unsafe extern "C" fn kw_options_set_condition(
                 texts(right_columns, right_count, "right_columns")?,
             )
         };
-        let condition = HostCondition { context, columns: Both { left, right }, test: given(test, "test")? };
-        given(options, "options")?.engine.callback = Some(Arc::new(condition));
+        let condition =
+            HostCondition { context, columns: Both { left, right }, test: non_null(test, "test")? };
+        options.engine.callback = Some(Arc::new(condition));
         Ok(())
     })
 }
 
 #[derive(Clone)]
 pub(super) struct Interrupt {
-    context: Arc<Context>,
+    context: Arc<HostContext>,
     is_interrupted: unsafe extern "C" fn(*mut c_void) -> bool,
 }
 
@@ -180,10 +184,10 @@ pub extern "C" fn kw_options_set_interrupt(
     context: *mut c_void,
     done: kw_done_fn,
 ) -> kw_status {
-    let context = Arc::new(Context { pointer: context, done });
-    call(|| {
-        let interrupt = Interrupt { context, is_interrupted: given(is_interrupted, "is_interrupted")? };
-        given(options, "options")?.interrupt = Some(interrupt);
+    let context = Arc::new(HostContext { pointer: context, done });
+    update(options, |options| {
+        let interrupt = Interrupt { context, is_interrupted: non_null(is_interrupted, "is_interrupted")? };
+        options.interrupt = Some(interrupt);
         Ok(())
     })
 }
@@ -198,7 +202,7 @@ impl kw_waker {
 }
 
 struct HostWaker {
-    context: Context,
+    context: HostContext,
     wake: unsafe extern "C" fn(*mut c_void),
 }
 
@@ -217,9 +221,9 @@ pub extern "C" fn kw_waker_new(
     done: kw_done_fn,
     out: Option<&mut MaybeUninit<Box<kw_waker>>>,
 ) -> kw_status {
-    let context = Context { pointer: context, done };
+    let context = HostContext { pointer: context, done };
     produce(out, || {
-        Ok(Box::new(kw_waker(Arc::new(HostWaker { context, wake: given(wake, "wake")? }).into())))
+        Ok(Box::new(kw_waker(Arc::new(HostWaker { context, wake: non_null(wake, "wake")? }).into())))
     })
 }
 

@@ -2,11 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use super::boundary::{free, given, produce, schema};
+use super::boundary::{free, non_null, produce, schema};
 use super::ffi::{ArrowArray, ArrowSchema, Checks, borrow_batch, export_batch, export_schema};
 use super::options::kw_options;
 use super::status::{call, kw_status};
-use super::streams::kw_table;
+use super::table::kw_table;
 use crate::operator::RuntimeFilter;
 
 /// What a table's keys say about which probe rows can match. It covers spilled rows too, and keeps no
@@ -27,10 +27,10 @@ pub extern "C" fn kw_filter_new(
     out: Option<&mut MaybeUninit<Option<Box<kw_filter>>>>,
 ) -> kw_status {
     produce(out, || {
-        let (kw_table { table, planned_probe }, options) =
-            (given(table, "table")?, kw_options::or_default(options));
-        let (filter, checks) = match planned_probe {
-            Some(intake) => (table.runtime_filter()?, intake.checks),
+        let (kw_table { table, probe_format }, options) =
+            (non_null(table, "table")?, kw_options::or_default(options));
+        let (filter, checks) = match probe_format {
+            Some(format) => (table.runtime_filter()?, format.checks),
             None => (table.runtime_filter_for(options.engine.how)?, options.checks),
         };
         Ok(filter.map(|filter| Box::new(kw_filter { filter, checks })))
@@ -44,7 +44,7 @@ pub extern "C" fn kw_filter_schema(
     filter: Option<&kw_filter>,
     out: Option<&mut MaybeUninit<ArrowSchema>>,
 ) -> kw_status {
-    produce(out, || export_schema(given(filter, "filter")?.filter.range().schema_ref()))
+    produce(out, || export_schema(non_null(filter, "filter")?.filter.range().schema_ref()))
 }
 
 /// A batch of two rows: each key's least and greatest value. Both are NULL for a key with no value, or of
@@ -54,7 +54,7 @@ pub extern "C" fn kw_filter_range(
     filter: Option<&kw_filter>,
     out: Option<&mut MaybeUninit<ArrowArray>>,
 ) -> kw_status {
-    produce(out, || Ok(export_batch(given(filter, "filter")?.filter.range().clone())))
+    produce(out, || Ok(export_batch(non_null(filter, "filter")?.filter.range().clone())))
 }
 
 /// A batch of the distinct keys that can match, for an `IN` list. If there are more than 1,024, or they take
@@ -65,7 +65,7 @@ pub extern "C" fn kw_filter_keys(
     out: Option<&mut MaybeUninit<ArrowArray>>,
 ) -> kw_status {
     produce(out, || {
-        Ok(given(filter, "filter")?.filter.keys().cloned().map_or_else(ArrowArray::empty, export_batch))
+        Ok(non_null(filter, "filter")?.filter.keys().cloned().map_or_else(ArrowArray::empty, export_batch))
     })
 }
 
@@ -78,17 +78,19 @@ pub unsafe extern "C" fn kw_filter_test(
     keys: Option<&ArrowArray>,
     keep: *mut u8,
 ) -> kw_status {
-    call(|| {
-        let kw_filter { filter, checks } = given(filter, "filter")?;
-        // SAFETY: the batch is dropped in this call, and `test` returns none of its buffers.
+    let test = || {
+        let kw_filter { filter, checks } = non_null(filter, "filter")?;
+        // SAFETY: the batch is dropped in this closure. The filter keeps nothing of it, and returns a new bitmap.
         let keys =
-            unsafe { borrow_batch(given(keys, "keys")?, &schema(key_schema, "key_schema")?, *checks) }?;
-        given((!keep.is_null() || keys.num_rows() == 0).then_some(()), "keep")?;
-        for (row, passes) in filter.test(&keys)?.values().iter().enumerate() {
-            // SAFETY: `keep` has a byte for each row.
+            unsafe { borrow_batch(non_null(keys, "keys")?, &schema(key_schema, "key_schema")?, *checks) }?;
+        non_null((!keep.is_null() || keys.num_rows() == 0).then_some(()), "keep")?;
+        filter.test(&keys)
+    };
+    call(None, test, |passing| {
+        for (row, passes) in passing.values().iter().enumerate() {
+            // SAFETY: `test` gives one value for each row, and the header has `keep` hold that many bytes.
             unsafe { keep.add(row).write(passes.into()) };
         }
-        Ok(())
     })
 }
 

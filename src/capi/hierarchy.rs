@@ -3,12 +3,12 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use super::boundary::{produce, take, text};
+use super::boundary::{check_list, take, text};
 use super::control::kw_control;
 use super::ffi::ArrowArrayStream;
 use super::options::kw_options;
 use super::status::kw_status;
-use super::streams::export;
+use super::streams::produce_stream;
 use crate::{Error, Hierarchy, HierarchyQuery};
 
 /// As `kw_join`, for tables of one hierarchy. Of `options` it uses only the resources.
@@ -26,21 +26,20 @@ pub unsafe extern "C" fn kw_hierarchy_join(
     out: Option<&mut MaybeUninit<ArrowArrayStream>>,
     control: Option<&mut MaybeUninit<Box<kw_control>>>,
 ) -> kw_status {
-    // SAFETY: the header's rules for Arrow inputs, text and lists.
-    let (streams, schema, query) = unsafe {
-        let streams = (0..if inputs.is_null() { 0 } else { count }).map(|index| take(inputs.add(index)));
-        (streams.collect::<Vec<_>>(), text(schema, "schema"), text(query, "query"))
-    };
-    produce(out, || {
-        let (hierarchy, options) = (Hierarchy::from_toml(schema?)?, kw_options::or_default(options));
+    let list = check_list(inputs, count, "inputs");
+    // SAFETY: the header's rules for lists and Arrow inputs. `check_list` has passed this many.
+    let streams = (0..if list.is_ok() { count } else { 0 }).map(|index| unsafe { take(inputs.add(index)) });
+    let streams: Vec<_> = streams.collect();
+    produce_stream(out, control, || {
+        list?;
+        // SAFETY: the header's rules for text.
+        let (schema, query) = unsafe { (text(schema, "schema")?, text(query, "query")?) };
+        let (hierarchy, options) = (Hierarchy::from_toml(schema)?, kw_options::or_default(options));
         let query: HierarchyQuery =
-            serde_json::from_str(query?).map_err(|cause| Error::invalid(format!("`query`: {cause}")))?;
+            serde_json::from_str(query).map_err(|cause| Error::invalid(format!("`query`: {cause}")))?;
         let name = |index| query.tables.get(index).map_or("extra", String::as_str);
         let inputs =
             streams.into_iter().enumerate().map(|(index, stream)| options.named_input(stream, name(index)));
-        Ok(export(
-            hierarchy.join_listed(&query, &options.engine, inputs.collect::<Result<_, _>>()?)?,
-            control,
-        ))
+        hierarchy.join_listed(&query, &options.engine, inputs.collect::<Result<_, _>>()?)
     })
 }

@@ -11,14 +11,21 @@ pub mod ffi;
 // In the header's order.
 mod status;
 
+pub mod allocator;
+
 mod options;
 
 mod callbacks;
 
+#[cfg(feature = "driver")]
 mod plain;
 
+mod table;
+
+#[cfg(feature = "driver")]
 mod streams;
 
+#[cfg(feature = "hierarchy")]
 mod hierarchy;
 
 mod control;

@@ -6,21 +6,27 @@ use std::mem::MaybeUninit;
 
 use serde_json::Value;
 
-use super::boundary::{free, given, produce, text, texts};
+use super::boundary::{free, non_null, produce, text, texts};
 use super::callbacks::Interrupt;
-use super::ffi::{ArrowArrayStream, Checks, ImportedStream, Parking};
+use super::ffi::Checks;
 use super::status::{call, kw_status};
 use crate::side::Both;
-use crate::{Error, Input, Options, Result, Side};
+use crate::{Error, Options, Result};
 
 /// What to join on, what to return, and with which resources. Calls copy what they need from it.
 /// Any threads may use it at once while none changes it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct kw_options {
     pub(super) engine: Options,
     pub(super) checks: Checks,
     pub(super) interrupt: Option<Interrupt>,
-    rows: Both<Option<u64>>,
+    pub(super) rows: Both<Option<u64>>,
+}
+
+impl Default for kw_options {
+    fn default() -> Self {
+        Self { engine: Options::default(), checks: Checks::Views, interrupt: None, rows: Both::default() }
+    }
 }
 
 impl kw_options {
@@ -35,30 +41,25 @@ impl kw_options {
             "right_rows" => self.rows.right = serde_json::from_value(value).map_err(refuse)?,
             "validate" => {
                 let validate: Option<bool> = serde_json::from_value(value).map_err(refuse)?;
-                self.checks = if validate == Some(true) { Checks::Contents } else { Checks::Structure };
+                self.checks = if validate == Some(true) { Checks::Contents } else { Checks::Views };
             }
             _ => self.engine.set(name, value)?,
         }
         Ok(())
     }
+}
 
-    /// A stream that the host gave as the argument for `side`.
-    pub(super) fn input(&self, stream: Option<ArrowArrayStream>, side: Side) -> Result<Input> {
-        let input = self.named_input(stream, &side.to_string())?;
-        Ok(self.rows[side].into_iter().fold(input, Input::with_rows))
-    }
-
-    pub(super) fn named_input(&self, stream: Option<ArrowArrayStream>, name: &str) -> Result<Input> {
-        let stream = ImportedStream::new(given(stream, name)?, name, self.checks, Parking::default())?;
-        Ok(self.interruptible(stream.into_input()))
-    }
-
-    pub(super) fn interruptible(&self, input: Input) -> Input {
-        self.interrupt
-            .iter()
-            .cloned()
-            .fold(input, |input, interrupt| input.with_hook(move || interrupt.check()))
-    }
+/// Changes a copy of the options, so that an error leaves them as they were.
+pub(super) fn update(
+    options: Option<&mut kw_options>,
+    change: impl FnOnce(&mut kw_options) -> Result<()>,
+) -> kw_status {
+    let change_copy = || {
+        let options = non_null(options, "options")?;
+        let mut copy = options.clone();
+        change(&mut copy).map(|()| (options, copy))
+    };
+    call(None, change_copy, |(options, copy)| *options = copy)
 }
 
 /// # Safety
@@ -69,7 +70,7 @@ unsafe fn set(
     value: impl FnOnce() -> Result<Value>,
 ) -> kw_status {
     // SAFETY: the caller's promise.
-    call(|| given(options, "options")?.set(unsafe { text(name, "name") }?, value()?))
+    update(options, |options| options.set(unsafe { text(name, "name") }?, value()?))
 }
 
 /// Makes options that have their defaults. Wherever a function takes `options`, NULL means the same.

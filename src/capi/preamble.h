@@ -4,6 +4,8 @@
  *
  * Errors    It returns a kw_status, and writes its outputs only on KW_OK. A NULL argument gives
  *           KW_INVALID. An output must not share its address with an input.
+ * Memory    A failed allocation gives KW_MEMORY. If the call pushed, pulled or worked for a join, that
+ *           join has failed too. Free it as usual; other joins and reusable tables go on.
  * Handles   A handle that is written to an output is the caller's, to be freed once with its _free
  *           function while no call is using it. Handles may be freed in any order; freeing NULL does
  *           nothing. Each handle's comment says which threads may use it.
@@ -14,6 +16,8 @@
  *           exactly once, also if the call fails. A const input stays the caller's. Outputs are the
  *           caller's to release, on any thread.
  * Callbacks They must return: no exception and no longjmp may leave them.
+ * Features  A library that was built without the feature `driver` lacks the functions that take plain
+ *           arrays or streams, the cache and kw_control_explain. See docs/embedding.md.
  */
 
 #ifndef KEYWELD_H

@@ -5,46 +5,55 @@ use std::mem::MaybeUninit;
 use arrow_array::RecordBatch;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::boundary::{free, given, produce, schema, take};
-use super::build::{Intake, kw_step, row_number};
+use super::boundary::{free, non_null, produce, produce_in, schema, take};
+use super::build::{InputFormat, kw_step, row_number};
 use super::callbacks::kw_waker;
 use super::ffi::{ArrowArray, ArrowSchema, export_batch, export_schema};
 use super::options::kw_options;
 use super::status::{call, kw_status};
-use super::streams::kw_table;
+use super::table::kw_table;
 use crate::operator::{Lane, Lanes, Probe, Step};
-use crate::{Error, Result};
+use crate::{Control, Error, Result};
 
 /// One pass over a table. It starts no thread. Any threads may use it at once.
 pub struct kw_probe {
     pub(super) probe: Probe,
-    intake: Intake,
+    format: InputFormat,
 }
 
 /// One input and output of a probe. It may change threads, but is used by one at a time;
 /// a call that overlaps another gets `KW_STATE`.
 pub struct kw_lane {
     lane: Mutex<Lane>,
-    intake: Intake,
+    control: Control,
+    format: InputFormat,
 }
 
 impl kw_probe {
     fn wrap(&self, lane: Lane) -> Box<kw_lane> {
-        Box::new(kw_lane { lane: Mutex::new(lane), intake: self.intake.clone() })
+        Box::new(kw_lane {
+            lane: Mutex::new(lane),
+            control: self.probe.control(),
+            format: self.format.clone(),
+        })
     }
 }
 
 impl kw_lane {
-    fn enter(&self) -> Result<MutexGuard<'_, Lane>> {
+    fn lock(&self) -> Result<MutexGuard<'_, Lane>> {
         self.lane.try_lock().ok_or_else(|| Error::state("another call is using this lane"))
     }
 
     fn push(&self, batch: RecordBatch, first_row: i64) -> Result<()> {
         match row_number(first_row)? {
-            Some(first_row) => self.enter()?.push_at(batch, first_row),
-            None => self.enter()?.push(batch),
+            Some(first_row) => self.lock()?.push_at(batch, first_row),
+            None => self.lock()?.push(batch),
         }
     }
+}
+
+fn step(lane: Option<&kw_lane>, body: impl FnOnce(&kw_lane) -> Result<()>) -> kw_status {
+    call(lane.map(|lane| &lane.control), || body(non_null(lane, "lane")?), drop)
 }
 
 fn declared(lanes: usize, pooled: bool) -> Lanes {
@@ -62,11 +71,12 @@ pub extern "C" fn kw_probe_new(
     pooled: bool,
     out: Option<&mut MaybeUninit<Box<kw_probe>>>,
 ) -> kw_status {
-    produce(out, || {
-        let kw_table { table, planned_probe } = given(table, "table")?;
-        let intake =
-            planned_probe.clone().ok_or_else(|| Error::state("a reusable table needs kw_probe_new_with"))?;
-        Ok(Box::new(kw_probe { probe: table.probe(declared(lanes, pooled))?, intake }))
+    let join = table.filter(|table| table.probe_format.is_some()).map(|table| table.table.control());
+    produce_in(join.as_ref(), out, || {
+        let kw_table { table, probe_format } = non_null(table, "table")?;
+        let format =
+            probe_format.clone().ok_or_else(|| Error::state("a reusable table needs kw_probe_new_with"))?;
+        Ok(Box::new(kw_probe { probe: table.probe(declared(lanes, pooled))?, format }))
     })
 }
 
@@ -82,13 +92,13 @@ pub extern "C" fn kw_probe_new_with(
 ) -> kw_status {
     produce(out, || {
         let options = kw_options::or_default(options);
-        let intake = Intake { schema: schema(left, "left")?, checks: options.checks };
-        let probe = given(table, "table")?.table.probe_with(
-            &intake.schema,
+        let format = InputFormat { schema: schema(left, "left")?, checks: options.checks };
+        let probe = non_null(table, "table")?.table.probe_with(
+            &format.schema,
             &options.engine,
             declared(lanes, pooled),
         )?;
-        Ok(Box::new(kw_probe { probe, intake }))
+        Ok(Box::new(kw_probe { probe, format }))
     })
 }
 
@@ -98,7 +108,7 @@ pub extern "C" fn kw_probe_schema(
     probe: Option<&kw_probe>,
     out: Option<&mut MaybeUninit<ArrowSchema>>,
 ) -> kw_status {
-    produce(out, || export_schema(&given(probe, "probe")?.probe.schema()))
+    produce(out, || export_schema(&non_null(probe, "probe")?.probe.schema()))
 }
 
 /// Frees the handle. Its lanes go on.
@@ -114,7 +124,10 @@ pub extern "C" fn kw_lane_new(
     probe: Option<&kw_probe>,
     out: Option<&mut MaybeUninit<Box<kw_lane>>>,
 ) -> kw_status {
-    produce(out, || given(probe, "probe").and_then(|probe| Ok(probe.wrap(probe.probe.lane()?))))
+    let join = probe.map(|probe| probe.probe.control());
+    produce_in(join.as_ref(), out, || {
+        non_null(probe, "probe").and_then(|probe| Ok(probe.wrap(probe.probe.lane()?)))
+    })
 }
 
 /// An optional lane without input, which shares the work that follows the last lane's end.
@@ -124,7 +137,8 @@ pub extern "C" fn kw_lane_new_helper(
     probe: Option<&kw_probe>,
     out: Option<&mut MaybeUninit<Box<kw_lane>>>,
 ) -> kw_status {
-    produce(out, || given(probe, "probe").map(|probe| probe.wrap(probe.probe.helper())))
+    let join = probe.map(|probe| probe.probe.control());
+    produce_in(join.as_ref(), out, || non_null(probe, "probe").map(|probe| probe.wrap(probe.probe.helper())))
 }
 
 /// Takes `batch`, when the lane is new or has said `KW_NEEDS_INPUT`. Output may point into it, so it is
@@ -137,7 +151,7 @@ pub unsafe extern "C" fn kw_lane_push(
 ) -> kw_status {
     // SAFETY: the header's rules for Arrow inputs.
     let batch = unsafe { take(batch) };
-    call(|| given(lane, "lane").and_then(|lane| lane.push(lane.intake.take(batch)?, first_row)))
+    step(lane, |lane| lane.push(lane.format.take(batch)?, first_row))
 }
 
 /// As `kw_lane_push`, but copies the rows. The host keeps `batch`, and may reuse its buffers at once.
@@ -147,13 +161,13 @@ pub extern "C" fn kw_lane_push_borrowed(
     batch: Option<&ArrowArray>,
     first_row: i64,
 ) -> kw_status {
-    call(|| given(lane, "lane").and_then(|lane| lane.push(lane.intake.copy(batch)?, first_row)))
+    step(lane, |lane| lane.push(lane.format.copy(batch)?, first_row))
 }
 
 /// Says that no more input will come. Pull until `KW_FINISHED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_lane_finish(lane: Option<&kw_lane>) -> kw_status {
-    call(|| given(lane, "lane")?.enter().map(|mut lane| lane.finish()))
+    step(lane, |lane| lane.lock().map(|mut lane| lane.finish()))
 }
 
 /// Does a bounded amount of work, and writes what to do next to `out`. Only with `KW_HAS_OUTPUT` it
@@ -165,14 +179,17 @@ pub extern "C" fn kw_lane_pull(
     batch: Option<&mut MaybeUninit<ArrowArray>>,
     out: Option<&mut MaybeUninit<kw_step>>,
 ) -> kw_status {
-    produce(out, || {
-        let batch = given(batch, "batch")?;
-        let step = given(lane, "lane")?.enter()?.pull(kw_waker::or_none(waker))?;
-        let answer = kw_step::from(&step);
-        if let Step::Output(rows) = step {
-            batch.write(export_batch(rows));
+    let pull = || {
+        let outputs = (non_null(out, "out")?, non_null(batch, "batch")?);
+        let step = non_null(lane, "lane")?.lock()?.pull(kw_waker::or_none(waker))?;
+        let code = kw_step::from(&step);
+        Ok((outputs, code, if let Step::Output(rows) = step { Some(export_batch(rows)) } else { None }))
+    };
+    call(lane.map(|lane| &lane.control), pull, |((out, batch), code, rows)| {
+        out.write(code);
+        if let Some(rows) = rows {
+            batch.write(rows);
         }
-        Ok(answer)
     })
 }
 

@@ -5,8 +5,8 @@ use std::ffi::{CString, c_char};
 
 use super::boundary::free;
 use super::ffi::c_text;
-use crate::error::contain;
-use crate::{ErrorKind, Result};
+use crate::memory::oom;
+use crate::{Control, ErrorKind, Result};
 
 /// Goes up when a program built with an older header would no longer work. It is the soname's number.
 pub const KW_ABI_VERSION: u32 = 1;
@@ -24,7 +24,7 @@ pub enum kw_status {
     KW_INPUT = 3,
     /// The rows are at fault: an overflow, a failed cast, a second match in a `single` join.
     KW_DATA = 4,
-    /// The join does not fit in its memory and may not spill.
+    /// An allocation failed, or the join does not fit in its memory and may not spill.
     KW_MEMORY = 5,
     /// A spill file could not be written or read back.
     KW_SPILL = 6,
@@ -37,9 +37,23 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// Runs the body of a C function.
-pub(super) fn call(body: impl FnOnce() -> Result<()>) -> kw_status {
-    let Err(error) = contain(body) else { return kw_status::KW_OK };
+/// Runs the body of a C function, and then `write`s its outputs, which must neither allocate nor fail.
+///
+/// An allocation may fail after the body has taken rows from `join` or given it some, so that ends the join.
+pub(super) fn call<T>(
+    join: Option<&Control>,
+    body: impl FnOnce() -> Result<T>,
+    write: impl FnOnce(T),
+) -> kw_status {
+    status(oom::watch(body).map(write).map_err(|error| match join {
+        Some(join) if error.kind() == ErrorKind::Memory => join.fail(error),
+        _ => error,
+    }))
+}
+
+/// Keeps an error's message for `kw_last_error`.
+pub(super) fn status(result: Result<()>) -> kw_status {
+    let Err(error) = result else { return kw_status::KW_OK };
     // A thread that is ending has no place for the message.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_text(&error.to_string())));
     match error.kind() {
@@ -72,14 +86,9 @@ pub extern "C" fn kw_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Text for the host, which frees it with `kw_text_free`.
-pub(super) fn owned_text(text: &str) -> *mut c_char {
-    c_text(text).into_raw()
-}
-
 /// Frees text that a function wrote to a `char **`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kw_text_free(text: *mut c_char) {
-    // SAFETY: such text comes from `owned_text`.
+    // SAFETY: the header has such text come from `produce_text`, which used `CString::into_raw`.
     free((!text.is_null()).then(|| unsafe { CString::from_raw(text) }));
 }

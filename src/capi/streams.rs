@@ -5,24 +5,37 @@ use std::mem::MaybeUninit;
 
 use arrow_array::RecordBatchReader;
 
-use super::boundary::{free, given, produce, take, texts};
+use super::boundary::{free, non_null, produce, take, texts};
 use super::control::kw_control;
-use super::ffi::{ArrowArrayStream, export_stream};
+use super::ffi::{ArrowArrayStream, ImportedStream, Parking, export_stream};
 use super::options::kw_options;
-use super::status::kw_status;
-use crate::operator::Table;
-use crate::{BuiltTable, Joined, Side, TableCache};
+use super::status::{call, kw_status};
+use super::table::kw_table;
+use crate::{BuiltTable, Input, Joined, Result, Side, TableCache};
 
-/// A sealed hash table. Any threads may use it at once. Probes keep it alive after it is freed.
-pub struct kw_table {
-    pub(super) table: Table,
-    /// What `Build::new` planned for the probe side.
-    pub(super) planned_probe: Option<super::build::Intake>,
+impl kw_options {
+    /// A stream that the host gave as the argument for `side`.
+    pub(super) fn input(&self, stream: Option<ArrowArrayStream>, side: Side) -> Result<Input> {
+        let input = self.named_input(stream, &side.to_string())?;
+        Ok(self.rows[side].into_iter().fold(input, Input::with_rows))
+    }
+
+    pub(super) fn named_input(&self, stream: Option<ArrowArrayStream>, name: &str) -> Result<Input> {
+        let stream = ImportedStream::new(non_null(stream, name)?, name, self.checks, Parking::default())?;
+        Ok(self.interruptible(stream.into_input()))
+    }
+
+    pub(super) fn interruptible(&self, input: Input) -> Input {
+        self.interrupt
+            .iter()
+            .cloned()
+            .fold(input, |input, interrupt| input.with_hook(move || interrupt.check()))
+    }
 }
 
 impl kw_table {
     fn built(table: BuiltTable) -> Box<Self> {
-        Box::new(Self { table: table.into(), planned_probe: None })
+        Box::new(Self { table: table.into(), probe_format: None })
     }
 }
 
@@ -32,14 +45,23 @@ pub struct kw_cache {
     options: kw_options,
 }
 
-pub(super) fn export(
-    mut joined: Joined,
-    control: Option<&mut MaybeUninit<Box<kw_control>>>,
-) -> ArrowArrayStream {
-    if let Some(control) = control {
-        control.write(kw_control::of_streams(&joined));
-    }
-    export_stream(joined.schema(), move || joined.next_batch())
+/// Writes the join that `start` returns as a stream, and its control if the host wants that.
+pub(super) fn produce_stream(
+    out: Option<&mut MaybeUninit<ArrowArrayStream>>,
+    control_out: Option<&mut MaybeUninit<Box<kw_control>>>,
+    start: impl FnOnce() -> Result<Joined>,
+) -> kw_status {
+    let export = || {
+        let (out, mut joined) = (non_null(out, "out")?, start()?);
+        let control = control_out.map(|out| (out, kw_control::of_streams(&joined)));
+        Ok((out, export_stream(joined.schema(), move || joined.next_batch()), control))
+    };
+    call(None, export, |(out, stream, control)| {
+        out.write(stream);
+        if let Some((out, control)) = control {
+            out.write(control);
+        }
+    })
 }
 
 /// Checks the options, and writes the lazy result to `out`. Takes both inputs.
@@ -56,10 +78,10 @@ pub unsafe extern "C" fn kw_join(
 ) -> kw_status {
     // SAFETY: the header's rules for Arrow inputs.
     let (left, right) = unsafe { (take(left), take(right)) };
-    produce(out, || {
+    produce_stream(out, control, || {
         let options = kw_options::or_default(options);
         let (left, right) = (options.input(left, Side::Left)?, options.input(right, Side::Right)?);
-        Ok(export(crate::join(left, right, &options.engine)?, control))
+        crate::join(left, right, &options.engine)
     })
 }
 
@@ -91,17 +113,11 @@ pub unsafe extern "C" fn kw_table_join(
 ) -> kw_status {
     // SAFETY: the header's rules for Arrow inputs.
     let left = unsafe { take(left) };
-    produce(out, || {
+    produce_stream(out, control, || {
         let (table, options) =
-            (BuiltTable::from(given(table, "table")?.table.clone()), kw_options::or_default(options));
-        Ok(export(table.probe(options.input(left, Side::Left)?, &options.engine)?, control))
+            (BuiltTable::from(non_null(table, "table")?.table.clone()), kw_options::or_default(options));
+        table.probe(options.input(left, Side::Left)?, &options.engine)
     })
-}
-
-/// Frees the handle. The table goes once no build, probe or cache holds it.
-#[unsafe(no_mangle)]
-pub extern "C" fn kw_table_free(table: Option<Box<kw_table>>) {
-    free(table);
 }
 
 /// Makes a cache whose tables are built as by `kw_table_build` with `options`.
@@ -127,12 +143,13 @@ pub unsafe extern "C" fn kw_cache_get(
     right: *mut ArrowArrayStream,
     out: Option<&mut MaybeUninit<Box<kw_table>>>,
 ) -> kw_status {
-    // SAFETY: the header's rules for Arrow inputs, text and lists.
-    let (right, names, values) =
-        unsafe { (take(right), texts(names, count, "names"), texts(values, count, "values")) };
+    // SAFETY: the header's rules for Arrow inputs.
+    let right = unsafe { take(right) };
     produce(out, || {
-        let kw_cache { cache, options } = given(cache, "cache")?;
-        let values: Vec<_> = names?.into_iter().zip(values?).collect();
+        // SAFETY: the header's rules for text and lists.
+        let (names, values) = unsafe { (texts(names, count, "names")?, texts(values, count, "values")?) };
+        let kw_cache { cache, options } = non_null(cache, "cache")?;
+        let values: Vec<_> = names.into_iter().zip(values).collect();
         cache.get(&values, || options.input(right, Side::Right)).map(kw_table::built)
     })
 }

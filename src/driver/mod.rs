@@ -16,4 +16,7 @@ mod workers;
 pub use input::Input;
 pub use joined::{Joined, join};
 pub(crate) use lineage::{JoinRecord, Lineage};
+#[cfg(test)]
+pub(crate) use pool::Pool;
+pub(crate) use pool::is_worker;
 pub use reuse::{BuiltTable, TableCache, build};

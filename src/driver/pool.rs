@@ -1,15 +1,27 @@
 //! The worker threads, which live joins share. None outlives the last join that used it.
 
+use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::thread::{Builder, JoinHandle};
 
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::memory::oom::Headroom;
+
 static LATEST: Mutex<Weak<Pool>> = Mutex::new(Weak::new());
 
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether Keyweld started the calling thread.
+pub(crate) fn is_worker() -> bool {
+    IS_WORKER.get()
+}
+
 /// A private rayon pool: the global one is the host's.
-pub(super) struct Pool {
+pub(crate) struct Pool {
     workers: Option<(ThreadPool, Vec<JoinHandle<()>>)>,
     size: usize,
     /// A forked child has none of the threads, and starts its own.
@@ -27,7 +39,12 @@ impl Pool {
         }
         let mut handles = Vec::new();
         let builder = ThreadPoolBuilder::new().num_threads(size).spawn_handler(|worker| {
-            handles.push(Builder::new().name(format!("keyweld-{}", worker.index())).spawn(|| worker.run())?);
+            let headroom = Headroom::for_thread().map_err(std::io::Error::other)?;
+            handles.push(Builder::new().name(format!("keyweld-{}", worker.index())).spawn(|| {
+                IS_WORKER.set(true);
+                headroom.keep_until_thread_ends();
+                worker.run();
+            })?);
             Ok(())
         });
         let threads = builder.build().ok()?;

@@ -4,6 +4,7 @@ mod block;
 mod budget;
 mod buffer_pool;
 mod machine;
+pub mod oom;
 mod slab;
 
 pub(crate) use block::{Atomics, Block};

@@ -8,9 +8,8 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::Step;
-use crate::error::contain;
 use crate::hashtable::HashTable;
-use crate::memory::Budget;
+use crate::memory::{Budget, oom};
 use crate::spill::DiskUse;
 use crate::{Error, ErrorKind, Phase, Result, Stats};
 
@@ -116,13 +115,19 @@ impl Control {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        // A reusable table that is done outlives the probe whose allocation failed.
+        if let Err(error) = oom::check()
+            && self.phase() != Phase::Done
+        {
+            return Err(self.fail(error));
+        }
         self.0.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Does `work` unless the join has failed. If it fails or panics, so does the whole join.
     pub(crate) fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
-        contain(work).map_err(|error| self.fail(error))
+        oom::watch(work).map_err(|error| self.fail(error))
     }
 
     /// As `run`. If the step is blocked, `waker` is woken when that may have changed.

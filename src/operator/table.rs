@@ -206,7 +206,8 @@ impl Table {
     pub(crate) fn scan_keys(&self, visit: &mut dyn FnMut(&[Conformed], usize) -> Result<()>) -> Result<()> {
         let TableShared { context, config, .. } = &*self.0;
         let mut reader = self.0.contents()?.all_rows().reader(context.morsel());
-        while let Some(batch) = context.control.run(|| reader.next(&context.spill))? {
+        // Not through `run`: reading changes nothing, so a failure leaves the table usable.
+        while let Some(batch) = context.control.check().and_then(|()| reader.next(&context.spill))? {
             visit(&config.types.conform(&batch, &config.keys, config.side)?, batch.num_rows())?;
         }
         Ok(())

@@ -250,7 +250,9 @@ fn populate(window: &Mmap) -> io::Result<()> {
 impl DiskUse {
     fn error(&self, what: &str, cause: io::Error) -> Error {
         let folder = self.folder.get_or_init(default_folder).display();
-        Error::new(ErrorKind::Spill, format!("{what} in {folder}: {cause}"))
+        let kind =
+            if cause.kind() == io::ErrorKind::OutOfMemory { ErrorKind::Memory } else { ErrorKind::Spill };
+        Error::new(kind, format!("{what} in {folder}: {cause}"))
     }
 }
 

@@ -5,9 +5,9 @@ use std::ffi::{CString, c_char, c_int};
 use arrow_array::{Array, RecordBatch, StructArray};
 use arrow_schema::SchemaRef;
 
-use super::release::release_strays;
 use super::{ArrowArray, ArrowArrayStream, ArrowSchema, export_schema};
 use crate::error::contain;
+use crate::memory::oom;
 use crate::{Error, ErrorKind, Result};
 
 /// `batch` as a struct array, which the host must release. It outlives whatever made it.
@@ -17,12 +17,13 @@ pub fn export_batch(batch: RecordBatch) -> ArrowArray {
 
 /// A stream of what `next` returns, which the host must release.
 ///
-/// A panic becomes an error. After an error every read fails, so a result never just looks short.
+/// A panic becomes an error, and so does a batch whose types are not those of `schema`.
+/// After an error every read fails, so a result never just looks short.
 pub fn export_stream(
     schema: SchemaRef,
     next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
 ) -> ArrowArrayStream {
-    let exported = Box::new(Exported { schema, next: Box::new(next), failure: None });
+    let exported = Box::new(StreamState { schema, next: Box::new(next), failure: None });
     ArrowArrayStream {
         get_schema: Some(get_schema),
         get_next: Some(get_next),
@@ -37,32 +38,52 @@ pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
-struct Exported {
+struct StreamState {
     schema: SchemaRef,
     next: Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>,
     failure: Option<(c_int, CString)>,
 }
 
+impl StreamState {
+    fn next_array(&mut self) -> Result<ArrowArray> {
+        let Some(batch) = (self.next)()? else { return Ok(ArrowArray::empty()) };
+        // An array names no type, so the consumer reads its buffers as the schema says.
+        let fields = self.schema.fields();
+        let mismatch =
+            |what| Error::new(ErrorKind::Input, format!("a batch does not match its stream: {what}"));
+        if batch.num_columns() != fields.len() {
+            return Err(mismatch(format!("it has {} columns, not {}", batch.num_columns(), fields.len())));
+        }
+        for (field, column) in fields.iter().zip(batch.columns()) {
+            let (declared, actual) = (field.data_type(), column.data_type());
+            if declared != actual && !declared.equals_datatype(actual) {
+                return Err(mismatch(format!("column {:?} is {actual}, not {declared}", field.name())));
+            }
+        }
+        Ok(export_batch(batch))
+    }
+}
+
 /// # Safety
 /// `stream` is NULL, released, or a live stream from `export_stream` that no other thread is using.
-unsafe fn state<'a>(stream: *mut ArrowArrayStream) -> Option<&'a mut Exported> {
+unsafe fn state<'a>(stream: *mut ArrowArrayStream) -> Option<&'a mut StreamState> {
     // SAFETY: the caller's promise. `release` sets `private_data` to NULL.
-    unsafe { stream.as_ref()?.private_data.cast::<Exported>().as_mut() }
+    unsafe { stream.as_ref()?.private_data.cast::<StreamState>().as_mut() }
 }
 
 /// Writes what `make` returns to `out`, or keeps its error and returns an `errno`.
 ///
 /// # Safety
 /// As for `state`, and `out` is NULL or can be written.
-unsafe fn answer<T>(
+unsafe fn respond<T>(
     stream: *mut ArrowArrayStream,
     out: *mut T,
-    make: fn(&mut Exported) -> Result<T>,
+    make: fn(&mut StreamState) -> Result<T>,
 ) -> c_int {
     // SAFETY: the caller's promise.
     let Some(state) = (unsafe { state(stream) }) else { return libc::EINVAL };
     if state.failure.is_none() {
-        match contain(|| if out.is_null() { Err(Error::invalid("out is NULL")) } else { make(state) }) {
+        match oom::watch(|| if out.is_null() { Err(Error::invalid("out is NULL")) } else { make(state) }) {
             // SAFETY: the caller's promise, and `out` is not NULL.
             Ok(value) => unsafe { out.write(value) },
             Err(error) => state.failure = Some((errno(error.kind()), c_text(&error.to_string()))),
@@ -82,12 +103,12 @@ fn errno(kind: ErrorKind) -> c_int {
 
 unsafe extern "C" fn get_schema(stream: *mut ArrowArrayStream, out: *mut ArrowSchema) -> c_int {
     // SAFETY: the interface's rules for a consumer.
-    unsafe { answer(stream, out, |state| export_schema(&state.schema)) }
+    unsafe { respond(stream, out, |state| export_schema(&state.schema)) }
 }
 
 unsafe extern "C" fn get_next(stream: *mut ArrowArrayStream, out: *mut ArrowArray) -> c_int {
     // SAFETY: the interface's rules for a consumer.
-    unsafe { answer(stream, out, |state| Ok((state.next)()?.map_or_else(ArrowArray::empty, export_batch))) }
+    unsafe { respond(stream, out, StreamState::next_array) }
 }
 
 unsafe extern "C" fn get_last_error(stream: *mut ArrowArrayStream) -> *const c_char {
@@ -107,7 +128,8 @@ unsafe extern "C" fn release(stream: *mut ArrowArrayStream) {
     // A release has no way to report an error.
     let _ = contain(|| {
         drop(state);
-        release_strays();
+        #[cfg(feature = "driver")]
+        super::release::release_orphans();
         Ok(())
     });
 }

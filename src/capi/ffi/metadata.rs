@@ -13,6 +13,10 @@ const OF_DICTIONARY: &str = "keyweld.dictionary:";
 
 pub(super) type Entries = HashMap<String, String>;
 
+fn is_marked(key: &str) -> bool {
+    key.starts_with(AS_LATIN1) || key.starts_with(OF_DICTIONARY)
+}
+
 /// The metadata of a host's `schema`, together with the entries that its dictionary has.
 pub(super) fn import(schema: &ArrowSchema, of_dictionary: Entries) -> Result<Entries, String> {
     let mut entries: Entries =
@@ -20,14 +24,14 @@ pub(super) fn import(schema: &ArrowSchema, of_dictionary: Entries) -> Result<Ent
     if schema.metadata.is_null() {
         return Ok(entries);
     }
-    let mut reader = Reader(schema.metadata.cast());
+    let mut reader = MetadataReader(schema.metadata.cast());
     // SAFETY: the interface has metadata be a count, and then a length and bytes for each key and value.
     unsafe {
         for _ in 0..reader.count()? {
             let (key, value) = (reader.item()?, reader.item()?);
             let latin1 = |bytes: &[u8]| bytes.iter().copied().map(char::from).collect::<String>();
             match (str::from_utf8(key), str::from_utf8(value)) {
-                (Ok(key), Ok(value)) => entries.insert(key.into(), value.into()),
+                (Ok(key), Ok(value)) if !is_marked(key) => entries.insert(key.into(), value.into()),
                 _ => entries.insert(format!("{AS_LATIN1}{}", latin1(key)), latin1(value)),
             };
         }
@@ -35,10 +39,10 @@ pub(super) fn import(schema: &ArrowSchema, of_dictionary: Entries) -> Result<Ent
     Ok(entries)
 }
 
-/// Each method needs what it reads to be next in memory, and to live for as long as the result is used.
-struct Reader(*const u8);
+/// A cursor. The caller of each method promises that what it reads comes next, and outlives the result.
+struct MetadataReader(*const u8);
 
-impl Reader {
+impl MetadataReader {
     unsafe fn bytes<'a>(&mut self, count: usize) -> &'a [u8] {
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts(self.0, count) };
@@ -62,9 +66,7 @@ impl Reader {
 /// Returns those that belong to its dictionary.
 pub(super) fn restore(schema: &mut ArrowSchema, added: Entries) -> Result<Entries> {
     let mut entries = schema.metadata()?;
-    if added.is_empty()
-        && !entries.keys().any(|key| key.starts_with(AS_LATIN1) || key.starts_with(OF_DICTIONARY))
-    {
+    if added.is_empty() && !entries.keys().any(|key| is_marked(key)) {
         return Ok(Entries::new());
     }
     entries.extend(added);
@@ -85,19 +87,19 @@ pub(super) fn restore(schema: &mut ArrowSchema, added: Entries) -> Result<Entrie
     Ok(of_dictionary)
 }
 
-/// What a schema with other metadata points into.
-type Parts = (ArrowSchema, Vec<u8>);
+/// The private data of a schema whose metadata was replaced: the original, and the new metadata.
+type PatchedSchema = (ArrowSchema, Vec<u8>);
 
 fn replace(schema: &mut ArrowSchema, metadata: Vec<u8>) {
     unsafe extern "C" fn release(schema: *mut ArrowSchema) {
         // SAFETY: a release callback gets a live schema, and this one's private data is the box below.
         unsafe {
-            drop(Box::from_raw((*schema).private_data.cast::<Parts>()));
+            drop(Box::from_raw((*schema).private_data.cast::<PatchedSchema>()));
             (*schema).release = None;
         }
     }
     let original = std::mem::replace(schema, ArrowSchema::empty());
     *schema = ArrowSchema { metadata: metadata.as_ptr().cast(), release: None, ..original };
-    schema.private_data = Box::into_raw(Box::<Parts>::new((original, metadata))).cast();
+    schema.private_data = Box::into_raw(Box::<PatchedSchema>::new((original, metadata))).cast();
     schema.release = Some(release);
 }

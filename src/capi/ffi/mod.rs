@@ -6,10 +6,12 @@
 mod array;
 mod export;
 mod metadata;
+#[cfg(feature = "driver")]
 mod release;
 mod schema;
+#[cfg(feature = "driver")]
 mod stream;
-#[cfg(test)]
+#[cfg(all(test, feature = "driver"))]
 mod tests;
 
 pub use arrow_array::ffi::{FFI_ArrowArray as ArrowArray, FFI_ArrowSchema as ArrowSchema};
@@ -19,7 +21,14 @@ pub use array::Checks;
 pub(crate) use array::{borrow_batch, copy_batch, import_batch};
 pub(crate) use export::c_text;
 pub use export::{export_batch, export_stream};
+#[cfg(feature = "driver")]
 pub use release::Parking;
 pub use schema::export_schema;
 pub(crate) use schema::import_schema;
+#[cfg(feature = "driver")]
 pub use stream::ImportedStream;
+
+/// `cause`, with where it happened before its message.
+fn prefixed(place: impl std::fmt::Display, cause: &crate::Error) -> crate::Error {
+    crate::Error::new(cause.kind(), format!("{place}: {cause}"))
+}

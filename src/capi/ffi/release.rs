@@ -3,28 +3,29 @@
 //! A release callback may need a lock that the reader of the join holds, such as Python's GIL. So a
 //! worker never calls one: it parks the array, and the reader releases it between its steps.
 
-use std::panic::RefUnwindSafe;
+use std::borrow::Borrow;
 use std::sync::LazyLock;
 
 use crossbeam_channel::{Receiver, SendError, Sender, unbounded};
 
 use super::ArrowArray;
 use crate::Input;
+use crate::driver::is_worker;
 
-/// Arrays that outlived the join that read them, as rows of a table or of a later join.
-static STRAYS: LazyLock<Parking> = LazyLock::new(Parking::default);
+/// Arrays whose input is gone: a table or a later join kept their rows. Any reader releases them.
+static ORPHANS: LazyLock<Parking> = LazyLock::new(Parking::default);
 
 /// The arrays of one input that wait to be released.
 #[derive(Clone)]
 pub struct Parking {
-    pub(super) entrance: Sender<ArrowArray>,
-    parked: Receiver<ArrowArray>,
+    sender: Sender<ArrowArray>,
+    receiver: Receiver<ArrowArray>,
 }
 
 impl Default for Parking {
     fn default() -> Self {
-        let (entrance, parked) = unbounded();
-        Self { entrance, parked }
+        let (sender, receiver) = unbounded();
+        Self { sender, receiver }
     }
 }
 
@@ -33,41 +34,44 @@ impl Parking {
     pub fn attach(self, input: Input) -> Input {
         input.with_hook(move || {
             self.release();
-            release_strays();
+            release_orphans();
             Ok(())
         })
     }
 
+    pub(super) fn guard(&self, array: ArrowArray) -> HostArray {
+        HostArray { array, parking: self.sender.clone() }
+    }
+
     pub(super) fn release(&self) {
-        self.parked.try_iter().for_each(drop);
+        self.receiver.try_iter().for_each(drop);
     }
 }
 
-pub(super) fn release_strays() {
-    STRAYS.release();
+pub(super) fn release_orphans() {
+    ORPHANS.release();
 }
 
-/// Keeps a host's array until the last buffer that points into it is dropped.
-pub(super) struct Owner {
-    pub array: ArrowArray,
-    pub parking: Option<Sender<ArrowArray>>,
+/// A host's array, which is parked if a worker drops it, and released at once on any other thread.
+pub(super) struct HostArray {
+    array: ArrowArray,
+    parking: Sender<ArrowArray>,
 }
 
-impl RefUnwindSafe for Owner {}
+impl Borrow<ArrowArray> for HostArray {
+    fn borrow(&self) -> &ArrowArray {
+        &self.array
+    }
+}
 
-impl Drop for Owner {
+impl Drop for HostArray {
     fn drop(&mut self) {
-        if let Some(parking) = self.parking.as_ref().filter(|_| on_worker())
+        if is_worker()
             && let Err(SendError(array)) =
-                parking.send(std::mem::replace(&mut self.array, ArrowArray::empty()))
+                self.parking.send(std::mem::replace(&mut self.array, ArrowArray::empty()))
         {
             // A static keeps its receiver, so this cannot fail.
-            let _ = STRAYS.entrance.send(array);
+            let _ = ORPHANS.sender.send(array);
         }
     }
-}
-
-fn on_worker() -> bool {
-    rayon::current_thread_index().is_some()
-        && std::thread::current().name().is_some_and(|name| name.starts_with("keyweld-"))
 }

@@ -37,8 +37,9 @@ fn checked_copy(schema: &ArrowSchema, level: usize) -> Result<ArrowSchema, Strin
     if level > MOST_LEVELS {
         return Err(format!("types nest more than {MOST_LEVELS} levels deep"));
     }
-    let name = text(schema.name)?.unwrap_or_default();
-    let format = text(schema.format)?.ok_or_else(|| format!("field {name:?} has no format"))?;
+    // SAFETY: the interface has both be NULL or end in NUL, and they are used while `schema` is borrowed.
+    let (name, format) = unsafe { (text(schema.name)?.unwrap_or_default(), text(schema.format)?) };
+    let format = format.ok_or_else(|| format!("field {name:?} has no format"))?;
     let expected = match format.split(':').next() {
         Some("+s" | "+ud" | "+us") => schema.n_children.max(0),
         Some("+r") => 2,
@@ -72,8 +73,10 @@ pub(super) unsafe fn pointee<'a, T>(list: *mut *mut T, index: usize) -> Option<&
     unsafe { if list.is_null() { None } else { list.add(index).read().as_ref() } }
 }
 
-fn text<'a>(pointer: *const c_char) -> Result<Option<&'a str>, String> {
-    // SAFETY: the interface has names and formats end in NUL, and they are read while their schema lives.
+/// # Safety
+/// `pointer` is NULL, or text that ends in NUL and lives for `'a`.
+unsafe fn text<'a>(pointer: *const c_char) -> Result<Option<&'a str>, String> {
+    // SAFETY: the caller's promise.
     let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     text.map(|text| text.to_str().map_err(|_| format!("{text:?} is not UTF-8"))).transpose()
 }
@@ -112,7 +115,8 @@ fn restore(schema: &mut ArrowSchema, data_type: &DataType, added: Entries) -> Re
         return restore(values, of, of_dictionary);
     }
     child_types(data_type).into_iter().enumerate().try_for_each(|(index, of)| {
-        // SAFETY: arrow-rs made `schema` from `data_type`, so it owns this child.
+        assert!((index as i64) < schema.n_children);
+        // SAFETY: arrow-rs made `schema`, so it owns `n_children` children, and none is NULL.
         restore(unsafe { &mut **schema.children.add(index) }, of, Entries::new())
     })
 }

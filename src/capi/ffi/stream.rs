@@ -5,7 +5,9 @@ use std::ffi::{CStr, c_int};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use super::{ArrowArray, ArrowArrayStream, ArrowSchema, Checks, Parking, import_batch, import_schema};
+use super::{
+    ArrowArray, ArrowArrayStream, ArrowSchema, Checks, Parking, import_batch, import_schema, prefixed,
+};
 use crate::{Error, ErrorKind, Input, Result};
 
 /// A host's stream as a reader of batches. Dropping it releases the stream.
@@ -38,7 +40,7 @@ impl ImportedStream {
             std::mem::forget(schema);
             return Err(failure(&mut stream, name, code));
         }
-        let schema = import_schema(&schema).map_err(|cause| within(name, &cause))?;
+        let schema = import_schema(&schema).map_err(|cause| input_failed(name, &cause))?;
         Ok(Self { stream, schema, checks, parking, name: name.into(), ended: false })
     }
 
@@ -63,14 +65,13 @@ impl ImportedStream {
             std::mem::forget(array);
             return Err(failure(&mut self.stream, &self.name, code));
         }
-        let batch =
-            (!self.ended).then(|| import_batch(array, &self.schema, self.checks, Some(&self.parking)));
-        batch.transpose().map_err(|cause| within(&self.name, &cause))
+        let batch = (!self.ended).then(|| import_batch(self.parking.guard(array), &self.schema, self.checks));
+        batch.transpose().map_err(|cause| input_failed(&self.name, &cause))
     }
 }
 
-fn within(name: &str, cause: &Error) -> Error {
-    Error::new(cause.kind(), format!("the {name} input failed: {cause}"))
+fn input_failed(name: &str, cause: &Error) -> Error {
+    prefixed(format_args!("the {name} input failed"), cause)
 }
 
 fn failure(stream: &mut ArrowArrayStream, name: &str, code: c_int) -> Error {
@@ -80,7 +81,7 @@ fn failure(stream: &mut ArrowArrayStream, name: &str, code: c_int) -> Error {
         (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
     });
     let message = message.unwrap_or_else(|| std::io::Error::from_raw_os_error(code).to_string());
-    within(name, &Error::new(ErrorKind::Input, message))
+    input_failed(name, &Error::new(ErrorKind::Input, message))
 }
 
 impl Iterator for ImportedStream {

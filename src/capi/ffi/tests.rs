@@ -29,7 +29,7 @@ fn altered(
     let array = export_batch(batch.clone());
     // SAFETY: the batch has this child, and its release callback reads only private data.
     alter(unsafe { &mut **array.children });
-    import_batch(array, &batch.schema(), checks, None).map(|batch| rows(batch.column(0)))
+    import_batch(array, &batch.schema(), checks).map(|batch| rows(batch.column(0)))
 }
 
 fn set_buffer(array: &mut ArrowArray, index: usize, to: *const c_void) {
@@ -50,7 +50,7 @@ fn every_type_crosses_at_any_offset() {
             let mut array = export_batch(batch.clone());
             (array.offset, array.length) = (skipped as i64, (column.len() - skipped) as i64);
             let copied = copy_batch(&array, &schema, Checks::Contents).unwrap();
-            let taken = import_batch(array, &schema, Checks::Contents, None).unwrap();
+            let taken = import_batch(array, &schema, Checks::Contents).unwrap();
             for result in [copied, taken] {
                 assert_eq!(rows(result.column(0)), rows(&column)[skipped..], "{}", column.data_type());
             }
@@ -73,8 +73,11 @@ fn one_entry(key: &[u8], value: &[u8]) -> Vec<u8> {
 
 #[test]
 fn metadata_of_any_bytes_and_of_a_dictionary_leaves_as_it_came() {
-    let entries =
-        [one_entry(b"k\xff", b"v"), one_entry(b"pickle", b"\x80\0\xc3"), one_entry("é".as_bytes(), b"")];
+    let entries = [
+        one_entry(b"k\xff", b"v"),
+        one_entry(b"pickle", b"\x80\0\xc3"),
+        one_entry("keyweld.latin1:é".as_bytes(), b""),
+    ];
     let coded = DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into());
     let mut given = export_schema(&schema_of(&coded)).unwrap();
     given.metadata = entries[0].as_ptr().cast();
@@ -145,7 +148,7 @@ fn offsets_of_a_struct_and_its_child_add_up() {
     // SAFETY: the batch has a child and a grandchild.
     let (outer, leaf) = unsafe { (&mut **array.children, &mut **(**array.children).children) };
     (outer.offset, outer.length, leaf.offset, leaf.length) = (2, 2, 1, 4);
-    let imported = import_batch(array, &batch.schema(), Checks::Contents, None).unwrap();
+    let imported = import_batch(array, &batch.schema(), Checks::Contents).unwrap();
     assert_eq!(rows(imported.column(0)), [r#"["4"]"#]);
 }
 
@@ -206,6 +209,30 @@ fn failures_cross_as_messages() {
 }
 
 #[test]
+fn a_batch_that_does_not_match_its_stream_is_an_error() {
+    let empty = first_error(|| Ok(Some(RecordBatch::new_empty(Schema::empty().into()))), |_| ());
+    assert!(empty.ends_with("0 columns, not 1"), "{empty}");
+    let narrow =
+        export_stream(schema_of(&DataType::Int64), || Ok(Some(batch_of(Int8Array::from(vec![1; 999])))));
+    let mut narrow = ImportedStream::new(narrow, "left", Checks::Structure, Parking::default()).unwrap();
+    assert!(narrow.next().unwrap().unwrap_err().to_string().contains("\"c\" is Int8, not Int64"));
+}
+
+#[test]
+fn a_view_outside_its_buffers_is_refused() {
+    let column = || StringViewArray::from(vec!["short", "longer than twelve bytes"]);
+    let (short, long) = (column().views()[0], column().views()[1]);
+    let with = |view: u128| {
+        let views = [short, view];
+        altered(column(), Checks::Views, |array| set_buffer(array, 1, views.as_ptr().cast()))
+    };
+    assert_eq!(with(long).unwrap(), ["short", "longer than twelve bytes"]);
+    for bad in [long + 1, long + (1 << 64), long + (1 << 96), long | (0x7f12_3456_7890 << 64)] {
+        assert!(with(bad).unwrap_err().to_string().contains("the view of row 1 is outside"));
+    }
+}
+
+#[test]
 fn a_worker_parks_what_it_drops() {
     static RELEASES: AtomicUsize = AtomicUsize::new(0);
     unsafe extern "C" fn count(array: *mut ArrowArray) {
@@ -216,9 +243,14 @@ fn a_worker_parks_what_it_drops() {
     let batch = batch_of(Int8Array::from(vec![1]));
     let (real, parking) = (export_batch(batch.clone()), Parking::default());
     let counted = ArrowArray { release: Some(count), ..real };
-    let imported = import_batch(counted, &batch.schema(), Checks::Structure, Some(&parking)).unwrap();
-    let workers = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "keyweld-0".into());
-    workers.build().unwrap().install(|| drop(imported));
+    let imported = import_batch(parking.guard(counted), &batch.schema(), Checks::Structure).unwrap();
+    let (workers, (done, wait)) =
+        (crate::driver::Pool::with_at_least(1).unwrap(), std::sync::mpsc::channel());
+    workers.spawn(move || {
+        drop(imported);
+        done.send(()).unwrap();
+    });
+    wait.recv().unwrap();
     assert_eq!(RELEASES.load(SeqCst), 0);
     parking.release();
     assert_eq!(RELEASES.load(SeqCst), 1);
