@@ -72,4 +72,7 @@ pub use types::UNTYPED;
 #[cfg(feature = "capi")]
 pub use capi::{allocator, ffi};
 #[doc(hidden)]
-pub use {memory::oom, names::suggest, types::parse_text};
+#[cfg(feature = "sql")]
+pub use sql::rename_columns;
+#[doc(hidden)]
+pub use {memory::oom, names::quoted, names::suggest, types::parse_text};

@@ -11,7 +11,7 @@ use super::nest::Nest;
 use super::shape::{JoinedColumns, Step};
 use super::union::{Branch, SharedKey, union};
 use super::{HierarchyKind, HierarchyQuery};
-use crate::sql::quoted;
+use crate::names::quoted;
 use crate::{Error, Input, JoinKind, Joined, Options, Result, types};
 
 /// A step with its names resolved.

@@ -7,15 +7,15 @@ use arrow_array::{Array, ArrayRef, Datum, Int64Array, new_empty_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, DataType};
 
-use super::cast::{ANY_DECIMAL, cast, is_infinite, reading_type, widened};
+use super::cast::{ANY_DECIMAL, cast, is_infinite, parsed_type, widened};
 use super::compare::{Comparison, compare};
-use super::node::{Node, Operand, Origin, check_not_both_untyped};
-use super::{calendar, choice, literal};
+use super::node::{Node, Operand, Typing};
+use super::{calendar, choice, literal, untyped};
 use crate::Result;
 use crate::types::{Class, Scaled, bits_where, values_of};
 
 /// Arrow gives a quotient four more decimals than its dividend. This makes it at least 18.
-const LEAST_DIVIDEND_SCALE: i32 = 14;
+const MIN_DIVIDEND_SCALE: i32 = 14;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Arithmetic {
@@ -37,13 +37,13 @@ impl Arithmetic {
 }
 
 pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Node> {
-    check_not_both_untyped(a, op.symbol(), b)?;
+    untyped::check_not_both(a, op.symbol(), b)?;
     let refuse = || {
-        let (x, y) = (a.described(), b.described());
-        a.place.invalid(format!("{} does not apply to {x} and {y}; CAST one of them", op.symbol()))
+        let (x, y) = (a.description(), b.description());
+        a.position.invalid(format!("{} does not apply to {x} and {y}; CAST one of them", op.symbol()))
     };
     let read = |node: &Node, other: &Node| match other.class() {
-        class if node.is_untyped() && class.is_number() => cast(node, &reading_type(&other.data_type)),
+        class if node.is_untyped() && class.is_number() => cast(node, &parsed_type(&other.data_type)),
         Class::Date | Class::Timestamp { .. } if node.is_untyped() && op == Arithmetic::Subtract => {
             cast(node, &other.data_type)
         }
@@ -51,7 +51,7 @@ pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Node> {
     };
     let (a, b) = (&read(a, b)?, &read(b, a)?);
     match (a.class(), b.class()) {
-        (Class::Null, _) | (_, Class::Null) => Some(Node::null(&DataType::Null, &a.place)),
+        (Class::Null, _) | (_, Class::Null) => Some(Node::null(&DataType::Null, &a.position)),
         (x, y) if !x.is_number() || !y.is_number() => calendar::apply(a, op, b)?,
         (Class::Float, _) | (_, Class::Float) => {
             checked(&cast(a, &DataType::Float64)?, op, &cast(b, &DataType::Float64)?)
@@ -64,8 +64,8 @@ pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Node> {
 
 /// In 64 bits, so that narrow columns do not overflow early.
 fn integers(a: &Node, op: Arithmetic, b: &Node) -> Option<Node> {
-    let is_natural = |node: &Node| match &node.origin {
-        Origin::Number(written) => !written.starts_with('-'),
+    let is_natural = |node: &Node| match &node.typing {
+        Typing::Number(written) => !written.starts_with('-'),
         _ => node.data_type.is_unsigned_integer(),
     };
     let to = match a.data_type == DataType::UInt64 || b.data_type == DataType::UInt64 {
@@ -80,7 +80,7 @@ fn integers(a: &Node, op: Arithmetic, b: &Node) -> Option<Node> {
 fn decimals(a: &Node, op: Arithmetic, b: &Node) -> Option<Node> {
     let shape = |node: &Node| {
         let Scaled { digits, scale, .. } = Scaled::of(&node.data_type)?;
-        let digits = if let Origin::Number(written) = &node.origin {
+        let digits = if let Typing::Number(written) = &node.typing {
             digits.min(written.len() as i32)
         } else {
             digits
@@ -90,7 +90,7 @@ fn decimals(a: &Node, op: Arithmetic, b: &Node) -> Option<Node> {
     let ((a_whole, a_scale), (b_whole, b_scale)) = (shape(a)?, shape(b)?);
     let (a_scale, b_scale) = match op {
         Arithmetic::Multiply => (a_scale, b_scale),
-        Arithmetic::Divide => (a_scale.max(LEAST_DIVIDEND_SCALE), b_scale),
+        Arithmetic::Divide => (a_scale.max(MIN_DIVIDEND_SCALE), b_scale),
         _ => (a_scale.max(b_scale), a_scale.max(b_scale)),
     };
     let (a_digits, b_digits) = (a_whole + a_scale, b_whole + b_scale);
@@ -119,7 +119,7 @@ pub(super) fn checked(a: &Node, op: Arithmetic, b: &Node) -> Option<Node> {
             None => (guarded(&first)?, second.operand(rows)?),
         };
         let result = op.run(&a, &b).and_then(|result| check_floats(&a, op, &b, result));
-        result.map_err(|error| first.place.kernel(error))
+        result.map_err(|error| first.position.kernel(error))
     });
     Some(node.fallible())
 }
@@ -151,24 +151,24 @@ pub(super) fn number(node: &Node) -> Result<Node> {
         _ if node.is_untyped() => cast(node, &ANY_DECIMAL),
         Class::Null | Class::Duration | Class::Interval(_) => Ok(node.clone()),
         class if class.is_number() => Ok(node.clone()),
-        _ => Err(node.place.invalid(format!("expected a number, but this is {}", node.described()))),
+        _ => Err(node.position.invalid(format!("expected a number, but this is {}", node.description()))),
     }
 }
 
 fn zero(beside: &Node) -> Node {
-    Node::constant(Arc::new(Int64Array::from(vec![0])), &beside.place)
+    Node::constant(Arc::new(Int64Array::from(vec![0])), &beside.position)
 }
 
 pub(super) fn negate(node: &Node) -> Result<Node> {
     let node = number(node)?;
-    match (&node.origin, node.class()) {
-        (Origin::Number(written), _) => literal::number(
+    match (&node.typing, node.class()) {
+        (Typing::Number(written), _) => literal::number(
             &written.strip_prefix('-').map_or_else(|| format!("-{written}"), String::from),
-            &node.place,
+            &node.position,
         ),
         (_, Class::Integer | Class::Null) => apply(&zero(&node), Arithmetic::Subtract, &node),
         _ => Ok(node.try_map(node.data_type.clone(), |array, node| {
-            numeric::neg(array).map_err(|error| node.place.kernel(error))
+            numeric::neg(array).map_err(|error| node.position.kernel(error))
         })),
     }
 }
@@ -176,6 +176,6 @@ pub(super) fn negate(node: &Node) -> Result<Node> {
 pub(super) fn absolute(node: &Node) -> Result<Node> {
     let node = number(node)?;
     let negated = negate(&node)?;
-    let bound = if node.class() == Class::Duration { calendar::no_time(&node) } else { zero(&node) };
+    let bound = if node.class() == Class::Duration { calendar::zero_duration(&node) } else { zero(&node) };
     choice::case(vec![compare(&node, Comparison::Less, &bound)?], &[negated, node])
 }

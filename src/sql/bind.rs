@@ -6,82 +6,91 @@ use sqlparser::ast::{
     BinaryOperator, CaseWhen, CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
     Ident, UnaryOperator,
 };
-use sqlparser::tokenizer::Span;
 
 use super::arithmetic::{self, Arithmetic};
-use super::compare::{Comparison, compare, not_distinct};
-use super::logic::{self, Junction, not, not_if};
+use super::compare::{Compare, Comparison, compare, compare_as_keys, not_distinct};
+use super::logic::{self, Connective, not, not_if};
 use super::node::Node;
-use super::place::{Place, Source};
-use super::syntax::{DISTINCT_FROM, NOT_DISTINCT_FROM};
+use super::position::{Expression, Position};
+use super::syntax::{self, DISTINCT_FROM, NOT_DISTINCT_FROM};
 use super::{Resolved, cast, choice, like, literal, membership};
 use crate::{Result, names};
 
 /// Binding and evaluation recurse once for each level. `AND` and `OR` chains are one level.
-const MOST_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 200;
 /// Operands that are evaluated twice could otherwise double the work at each level.
-const MOST_COST: usize = 1_000_000;
+const MAX_COST: usize = 1_000_000;
+const UNSUPPORTED: &str = "the syntax here or just after is not supported";
 
-type Resolve<'a> = &'a mut dyn FnMut(&[&str], Span) -> Result<Resolved>;
+type Resolve<'a> = &'a mut dyn FnMut(&[&str]) -> Result<Resolved>;
 
-pub(super) fn predicate(expr: &Expr, source: &Arc<Source>, resolve: Resolve) -> Result<Node> {
-    Binder { resolve, place: Place::start(source), depth: 0 }.test(expr, Need::Truth)
+pub(super) fn predicate(expr: &Expr, source: &Arc<Expression>, resolve: Resolve) -> Result<Node> {
+    ExprBinder { resolve, position: Position::start(source), depth: 0 }.test(expr, Usage::Filter)
 }
 
-/// What the user of a Boolean tells apart.
+/// How the result of a Boolean is used.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Need {
-    /// True from the rest. Then a NULL guards the rest of an `AND`, as false does.
-    Truth,
+enum Usage {
+    /// As `When`, and being true can only keep a row: nothing but `AND` and `OR` stands above it.
+    Filter,
+    /// Only true is told from the rest. Then a NULL guards the rest of an `AND`, as false does.
+    When,
     Value,
 }
 
-struct Binder<'a> {
+impl Usage {
+    /// Anywhere but in a filter, an equality may be negated and so be another spelling of `<>`.
+    fn equality(self) -> Compare {
+        if self == Self::Filter { compare_as_keys } else { compare }
+    }
+}
+
+struct ExprBinder<'a> {
     resolve: Resolve<'a>,
-    /// Of the last name or literal. The tree has no places for operators.
-    place: Place,
+    /// Of the last name or literal. The tree has no positions for operators.
+    position: Position,
     depth: usize,
 }
 
-impl Binder<'_> {
+impl ExprBinder<'_> {
     fn value(&mut self, expr: &Expr) -> Result<Node> {
-        self.node(expr, Need::Value)
+        self.node(expr, Usage::Value)
     }
 
-    fn test(&mut self, expr: &Expr, need: Need) -> Result<Node> {
-        logic::boolean(self.node(expr, need)?)
+    fn test(&mut self, expr: &Expr, usage: Usage) -> Result<Node> {
+        logic::boolean(self.node(expr, usage)?)
     }
 
     fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Node>> {
         exprs.into_iter().map(|expr| self.value(expr)).collect()
     }
 
-    fn node(&mut self, expr: &Expr, need: Need) -> Result<Node> {
-        if self.depth == MOST_DEPTH {
+    fn node(&mut self, expr: &Expr, usage: Usage) -> Result<Node> {
+        if self.depth == MAX_DEPTH {
             return Err(self
-                .place
-                .invalid(format!("at most {MOST_DEPTH} operators may be applied to one another")));
+                .position
+                .invalid(format!("at most {MAX_DEPTH} operators may be applied to one another")));
         }
         self.depth += 1;
         let node = match expr {
-            Expr::Nested(inner) => self.node(inner, need),
+            Expr::Nested(inner) => self.node(inner, usage),
             Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-                self.chain(expr, op, need)
+                self.chain(expr, op, usage)
             }
-            Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
-            other => self.other(other),
+            Expr::BinaryOp { left, op, right } => self.binary(left, op, right, usage),
+            other => self.other(other, usage),
         }?;
         self.depth -= 1;
-        if node.cost > MOST_COST {
+        if node.cost > MAX_COST {
             return Err(node
-                .place
-                .invalid(format!("this needs more than {MOST_COST} operations for each row")));
+                .position
+                .invalid(format!("this needs more than {MAX_COST} operations for each row")));
         }
         Ok(node)
     }
 
     #[inline(never)]
-    fn chain(&mut self, mut expr: &Expr, joined_by: &BinaryOperator, need: Need) -> Result<Node> {
+    fn chain(&mut self, mut expr: &Expr, joined_by: &BinaryOperator, usage: Usage) -> Result<Node> {
         let mut terms = Vec::new();
         while let Expr::BinaryOp { left, op, right } = expr
             && op == joined_by
@@ -90,37 +99,38 @@ impl Binder<'_> {
             expr = left;
         }
         terms.push(expr);
-        let terms = terms.into_iter().rev().map(|term| self.test(term, need)).collect::<Result<_>>()?;
-        let junction = match (joined_by, need) {
-            (BinaryOperator::Or, _) => Junction::Or,
-            (_, Need::Value) => Junction::And,
-            (_, Need::Truth) => Junction::AllTrue,
+        let terms = terms.into_iter().rev().map(|term| self.test(term, usage)).collect::<Result<_>>()?;
+        let connective = match (joined_by, usage) {
+            (BinaryOperator::Or, _) => Connective::Or,
+            (_, Usage::Value) => Connective::And,
+            (_, Usage::Filter | Usage::When) => Connective::AllTrue,
         };
-        Ok(logic::join(junction, terms))
+        Ok(logic::join(connective, terms))
     }
 
     #[inline(never)]
-    fn binary(&mut self, left: &Expr, op: &BinaryOperator, right: &Expr) -> Result<Node> {
+    fn binary(&mut self, left: &Expr, op: &BinaryOperator, right: &Expr, usage: Usage) -> Result<Node> {
         let (a, b) = (self.value(left)?, self.value(right)?);
-        operator(&a, op, &b)
+        operator(&a, op, &b, usage)
     }
 
     #[inline(never)]
-    fn other(&mut self, expr: &Expr) -> Result<Node> {
+    fn other(&mut self, expr: &Expr, usage: Usage) -> Result<Node> {
         match expr {
+            _ if syntax::operands(expr).is_none() => Err(self.position.invalid(UNSUPPORTED)),
             Expr::Identifier(name) => self.column(std::slice::from_ref(name)),
             Expr::CompoundIdentifier(parts) => self.column(parts),
             Expr::Value(value) => {
-                self.place = self.place.moved_to(value.span.start);
-                literal::plain(&value.value, &self.place)
+                self.position = self.position.moved_to(value.span.start);
+                literal::plain(&value.value, &self.position)
             }
             Expr::TypedString(typed) => {
-                self.place = self.place.moved_to(typed.value.span.start);
-                literal::typed(&literal::plain(&typed.value.value, &self.place)?, &typed.data_type)
+                self.position = self.position.moved_to(typed.value.span.start);
+                literal::typed(&literal::plain(&typed.value.value, &self.position)?, &typed.data_type)
                     .map(Node::declared)
             }
             Expr::Interval(interval) => literal::interval(&self.value(&interval.value)?, interval),
-            Expr::UnaryOp { op: UnaryOperator::Not, expr } => Ok(not(&self.test(expr, Need::Value)?)),
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => Ok(not(&self.test(expr, Usage::Value)?)),
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => arithmetic::negate(&self.value(expr)?),
             Expr::UnaryOp { op: UnaryOperator::Plus, expr } => arithmetic::number(&self.value(expr)?),
             Expr::IsNull(inner)
@@ -133,16 +143,17 @@ impl Binder<'_> {
             Expr::IsTrue(inner) | Expr::IsNotTrue(inner) | Expr::IsFalse(inner) | Expr::IsNotFalse(inner) => {
                 let wanted = matches!(expr, Expr::IsTrue(_) | Expr::IsNotTrue(_));
                 let negated = matches!(expr, Expr::IsNotTrue(_) | Expr::IsNotFalse(_));
-                Ok(not_if(negated, logic::is(wanted, &self.test(inner, Need::Value)?)))
+                Ok(not_if(negated, logic::is(wanted, &self.test(inner, Usage::Value)?)))
             }
             Expr::Between { expr, negated, low, high } => {
                 let nodes = self.values([&**expr, low, high])?;
                 let above = compare(&nodes[0], Comparison::GreaterOrEqual, &nodes[1])?;
                 let below = compare(&nodes[0], Comparison::LessOrEqual, &nodes[2])?;
-                Ok(not_if(*negated, logic::join(Junction::And, vec![above, below])))
+                Ok(not_if(*negated, logic::join(Connective::And, vec![above, below])))
             }
             Expr::InList { expr, list, negated } => {
-                Ok(not_if(*negated, membership::is_in(&self.value(expr)?, &self.values(list)?)?))
+                let equality = if *negated { compare } else { usage.equality() };
+                Ok(not_if(*negated, membership::is_in(&self.value(expr)?, &self.values(list)?, equality)?))
             }
             Expr::Like { negated, any: false, expr: text, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
@@ -161,17 +172,16 @@ impl Binder<'_> {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
             }
             Expr::Function(function) => self.function(function),
-            _ => Err(self.place.invalid("the syntax here or just after is not supported")),
+            _ => Err(self.position.invalid(UNSUPPORTED)),
         }
     }
 
     fn column(&mut self, parts: &[Ident]) -> Result<Node> {
-        self.place = self.place.moved_to(parts[0].span.start);
+        self.position = self.position.moved_to(parts[0].span.start);
         let names: Vec<&str> = parts.iter().map(|part| part.value.as_str()).collect();
-        let span = Span::union_iter(parts.iter().map(|part| part.span));
-        let resolved = (self.resolve)(&names, span).map_err(|error| self.place.invalid(error))?;
+        let resolved = (self.resolve)(&names).map_err(|error| self.position.invalid(error))?;
         let written: Vec<String> = parts.iter().map(Ident::to_string).collect();
-        Node::column(resolved, &written.join("."), &self.place)
+        Node::column(resolved, &written.join("."), &self.position)
     }
 
     fn case(&mut self, operand: Option<&Expr>, cases: &[CaseWhen], otherwise: Option<&Expr>) -> Result<Node> {
@@ -180,7 +190,7 @@ impl Binder<'_> {
         for CaseWhen { condition, result } in cases {
             tests.push(match &operand {
                 Some(operand) => compare(operand, Comparison::Equal, &self.value(condition)?)?,
-                None => self.test(condition, Need::Truth)?,
+                None => self.test(condition, Usage::When)?,
             });
             results.push(self.value(result)?);
         }
@@ -190,14 +200,16 @@ impl Binder<'_> {
 
     fn function(&mut self, function: &Function) -> Result<Node> {
         if let Some(name) = function.name.0.first().and_then(|part| part.as_ident()) {
-            self.place = self.place.moved_to(name.span.start);
+            self.position = self.position.moved_to(name.span.start);
         }
-        let (name, place) = (function.name.to_string().to_uppercase(), self.place.clone());
+        let (name, position) = (function.name.to_string().to_uppercase(), self.position.clone());
         let known = ["COALESCE", "NULLIF", "ABS"];
         if !known.contains(&name.as_str()) {
-            return Err(place.invalid(format!("there is no function {name}{}", names::suggest(&name, known))));
+            return Err(
+                position.invalid(format!("there is no function {name}{}", names::suggest(&name, known)))
+            );
         }
-        let misused = || place.invalid(format!("{name} does not take these arguments"));
+        let misused = || position.invalid(format!("{name} does not take these arguments"));
         let FunctionArguments::List(list) = &function.args else { return Err(misused()) };
         let plain = list.args.iter().map(|argument| match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if list.duplicate_treatment.is_none() => {
@@ -219,21 +231,21 @@ impl Binder<'_> {
 }
 
 #[inline(never)]
-fn operator(a: &Node, op: &BinaryOperator, b: &Node) -> Result<Node> {
+fn operator(a: &Node, op: &BinaryOperator, b: &Node, usage: Usage) -> Result<Node> {
     match op {
-        BinaryOperator::Eq => compare(a, Comparison::Equal, b),
+        BinaryOperator::Eq => usage.equality()(a, Comparison::Equal, b),
         BinaryOperator::NotEq => compare(a, Comparison::NotEqual, b),
         BinaryOperator::Lt => compare(a, Comparison::Less, b),
         BinaryOperator::LtEq => compare(a, Comparison::LessOrEqual, b),
         BinaryOperator::Gt => compare(a, Comparison::Greater, b),
         BinaryOperator::GtEq => compare(a, Comparison::GreaterOrEqual, b),
-        BinaryOperator::Custom(name) if name == DISTINCT_FROM => Ok(not(&not_distinct(a, b)?)),
-        BinaryOperator::Custom(name) if name == NOT_DISTINCT_FROM => not_distinct(a, b),
+        BinaryOperator::Custom(name) if name == DISTINCT_FROM => Ok(not(&not_distinct(a, b, compare)?)),
+        BinaryOperator::Custom(name) if name == NOT_DISTINCT_FROM => not_distinct(a, b, usage.equality()),
         BinaryOperator::Plus => arithmetic::apply(a, Arithmetic::Add, b),
         BinaryOperator::Minus => arithmetic::apply(a, Arithmetic::Subtract, b),
         BinaryOperator::Multiply => arithmetic::apply(a, Arithmetic::Multiply, b),
         BinaryOperator::Divide => arithmetic::apply(a, Arithmetic::Divide, b),
         BinaryOperator::Modulo => arithmetic::apply(a, Arithmetic::Remainder, b),
-        other => Err(a.place.invalid(format!("the operator {other} is not supported"))),
+        other => Err(a.position.invalid(format!("the operator {other} is not supported"))),
     }
 }

@@ -1,4 +1,4 @@
-//! Arithmetic on dates, timestamps and lengths of time. Arrow's kernels cut a result to the unit of their
+//! Arithmetic on dates, timestamps and durations. Arrow's kernels cut a result to the unit of their
 //! first operand, so that is first made fine enough.
 
 use std::sync::Arc;
@@ -21,14 +21,14 @@ const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Option<Node>> {
     use Arithmetic::{Add, Multiply, Subtract};
     use Class::{Date, Duration, Integer, Interval, Timestamp};
-    let (a, b) = (&as_length_beside(a, b), &as_length_beside(b, a));
-    let days = |date: &Node| relabelled(&widened(date, &DataType::Date32), &DataType::Int32);
+    let (a, b) = (&as_duration_beside(a, b), &as_duration_beside(b, a));
+    let days = |date: &Node| reinterpreted(&widened(date, &DataType::Date32), &DataType::Int32);
     Ok(match (a.class(), op, b.class()) {
         (Integer | Duration | Interval(_), Add, Date | Timestamp { .. }) => return apply(b, op, a),
         (Integer, Multiply, Duration | Interval(_)) => return apply(b, op, a),
         (Date, Subtract, Date) => super::arithmetic::apply(&days(a), op, &days(b)).ok(),
         (Date, Add | Subtract, Integer) => checked(&days(a), op, &widened(b, &DataType::Int32))
-            .map(|days| relabelled(&days, &DataType::Date32)),
+            .map(|days| reinterpreted(&days, &DataType::Date32)),
         (Date, Add, Interval(_)) if finest_unit(b).is_none() => checked(a, op, b),
         // Arrow negates the months without a check.
         (Date, Subtract, Interval(_)) if finest_unit(b).is_none() => checked(a, Add, &negate(b)?),
@@ -41,8 +41,8 @@ pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Option<Node>> 
                 .and_then(|to| checked(&widened(a, &to), op, &widened(b, &to)))
         }
         (Duration, Multiply, Integer) => {
-            checked(&relabelled(a, &DataType::Int64), op, &widened(b, &DataType::Int64))
-                .map(|product| relabelled(&product, &a.data_type))
+            checked(&reinterpreted(a, &DataType::Int64), op, &widened(b, &DataType::Int64))
+                .map(|product| reinterpreted(&product, &a.data_type))
         }
         (Interval(_), Multiply, Integer) => checked(a, op, &widened(b, &DataType::Int64)),
         (Interval(_), Add | Subtract, Interval(_)) => checked(a, op, b),
@@ -54,14 +54,14 @@ fn shifted(timestamp: &Node, op: Arithmetic, by: &Node) -> Option<Node> {
     let DataType::Timestamp(own, zone) = &timestamp.data_type else { return None };
     // A plain sum is many times faster than the calendar, but in a zone a day may not have 24 hours.
     let is_plain = literal(by).is_some_and(|interval| zone.is_none() || interval.days == 0);
-    let by = if is_plain { as_length(by).unwrap_or_else(|| by.clone()) } else { by.clone() };
+    let by = if is_plain { as_duration(by).unwrap_or_else(|| by.clone()) } else { by.clone() };
     let unit = finest_unit(&by).map_or(*own, |unit| unit.max(*own));
     let by = if by.class() == Class::Duration { widened(&by, &DataType::Duration(unit)) } else { by };
     checked(&widened(timestamp, &DataType::Timestamp(unit, zone.clone())), op, &by)
 }
 
 /// The same bits in another type.
-fn relabelled(node: &Node, to: &DataType) -> Node {
+fn reinterpreted(node: &Node, to: &DataType) -> Node {
     let target = to.clone();
     node.try_map(to.clone(), move |array, _| types::cast(array, &target))
 }
@@ -83,7 +83,7 @@ fn in_coarsest_unit(nanos: i128) -> (TimeUnit, i128) {
     (unit, nanos / size)
 }
 
-/// The unit that the part of a length below a day needs. `None` if there is no such part.
+/// The unit that the part of an interval or duration below a day needs. `None` if there is no such part.
 fn finest_unit(length: &Node) -> Option<TimeUnit> {
     match (&length.data_type, literal(length)) {
         (_, Some(interval)) => {
@@ -97,19 +97,19 @@ fn finest_unit(length: &Node) -> Option<TimeUnit> {
 }
 
 /// An interval literal without months as a duration.
-fn as_length(node: &Node) -> Option<Node> {
+fn as_duration(node: &Node) -> Option<Node> {
     let interval = literal(node).filter(|interval| interval.months == 0)?;
     let (unit, count) =
         in_coarsest_unit(i128::from(interval.days) * NANOS_PER_DAY + i128::from(interval.nanoseconds));
-    let count = Node::constant(Arc::new(Int64Array::from(vec![i64::try_from(count).ok()?])), &node.place);
-    Some(relabelled(&count, &DataType::Duration(unit)))
+    let count = Node::constant(Arc::new(Int64Array::from(vec![i64::try_from(count).ok()?])), &node.position);
+    Some(reinterpreted(&count, &DataType::Duration(unit)))
 }
 
 /// `node`, but as a duration if it is an interval literal and `other` is a duration.
-pub(super) fn as_length_beside(node: &Node, other: &Node) -> Node {
-    (other.class() == Class::Duration).then(|| as_length(node)).flatten().unwrap_or_else(|| node.clone())
+pub(super) fn as_duration_beside(node: &Node, other: &Node) -> Node {
+    (other.class() == Class::Duration).then(|| as_duration(node)).flatten().unwrap_or_else(|| node.clone())
 }
 
-pub(super) fn no_time(beside: &Node) -> Node {
-    Node::constant(Arc::new(DurationSecondArray::from(vec![0])), &beside.place)
+pub(super) fn zero_duration(beside: &Node) -> Node {
+    Node::constant(Arc::new(DurationSecondArray::from(vec![0])), &beside.position)
 }

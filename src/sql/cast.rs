@@ -7,10 +7,11 @@ use arrow_array::types::{
     Decimal128Type, Decimal256Type, Float32Type, Float64Type, validate_decimal_precision_and_scale,
 };
 use arrow_array::{Array, ArrayRef};
+use arrow_cast::can_cast_types;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
-use super::node::{Node, Origin};
+use super::node::{Node, Typing};
 use crate::types::{self, Class, Scaled, Unparsed};
 use crate::{Result, names};
 
@@ -18,7 +19,7 @@ use crate::{Result, names};
 pub(super) const ANY_DECIMAL: DataType = DataType::Decimal256(76, 28);
 
 /// Arrow subtracts two scales in 8 bits.
-const LEAST_SCALE: i64 = -50;
+const MIN_SCALE: i64 = -50;
 
 const NAMED_TYPES: &[(&[&str], DataType)] = &[
     (&["BOOLEAN", "BOOL"], DataType::Boolean),
@@ -44,11 +45,11 @@ pub(super) fn target(written: &ast::DataType, node: &Node) -> Result<DataType> {
     match written {
         Sql::Decimal(ExactNumberInfo::Precision(digits))
         | Sql::Numeric(ExactNumberInfo::Precision(digits)) => {
-            decimal(*digits, 0).map_err(|error| node.place.invalid(error))
+            decimal(*digits, 0).map_err(|error| node.position.invalid(error))
         }
         Sql::Decimal(ExactNumberInfo::PrecisionAndScale(digits, scale))
         | Sql::Numeric(ExactNumberInfo::PrecisionAndScale(digits, scale)) => {
-            decimal(*digits, *scale).map_err(|error| node.place.invalid(error))
+            decimal(*digits, *scale).map_err(|error| node.position.invalid(error))
         }
         Sql::Timestamp(digits, zone) => {
             let unit = match (digits, &node.data_type) {
@@ -61,21 +62,21 @@ pub(super) fn target(written: &ast::DataType, node: &Node) -> Result<DataType> {
             let is_zoned = matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone);
             Ok(DataType::Timestamp(unit, is_zoned.then(|| "+00:00".into())))
         }
-        Sql::Array(_) => Err(node.place.invalid("nothing can be cast to an array")),
+        Sql::Array(_) => Err(node.position.invalid("nothing can be cast to an array")),
         other => {
             let name = other.to_string().to_uppercase();
             let found = NAMED_TYPES.iter().find(|(names, _)| names.contains(&name.as_str()));
             found.map(|(_, data_type)| data_type.clone()).ok_or_else(|| {
                 let known = NAMED_TYPES.iter().map(|(names, _)| names[0]).chain(["TIMESTAMP", "TIMESTAMPTZ"]);
-                node.place.invalid(format!("there is no type {name}{}", names::suggest(&name, known)))
+                node.position.invalid(format!("there is no type {name}{}", names::suggest(&name, known)))
             })
         }
     }
 }
 
 fn decimal(digits: u64, scale: i64) -> Result<DataType, ArrowError> {
-    if scale < LEAST_SCALE {
-        return Err(ArrowError::InvalidArgumentError(format!("scale {scale} is below {LEAST_SCALE}")));
+    if scale < MIN_SCALE {
+        return Err(ArrowError::InvalidArgumentError(format!("scale {scale} is below {MIN_SCALE}")));
     }
     let (digits, scale) = (digits.min(u8::MAX.into()) as u8, scale.min(i8::MAX.into()) as i8);
     validate_decimal_precision_and_scale::<Decimal256Type>(digits, scale)?;
@@ -89,44 +90,44 @@ pub(super) fn widened(node: &Node, to: &DataType) -> Node {
     }
     let target = to.clone();
     node.try_map(to.clone(), move |array, node| {
-        types::widen(array, &target).map_err(|error| node.place.data(error))
+        types::widen(array, &target).map_err(|error| node.position.data(error))
     })
 }
 
 pub(super) fn cast(node: &Node, to: &DataType) -> Result<Node> {
     use Class::{Boolean, Date, Decimal, Float, Integer, Null, Text, Time, Timestamp};
     match (node.class(), Class::of(to)) {
-        (Null, _) => Ok(Node::null(to, &node.place)),
+        (Null, _) => Ok(Node::null(to, &node.position)),
         (from, class) if node.data_type == *to || (from, class) == (Text, Text) => {
-            Ok(node.clone().with_origin(Origin::Typed))
+            Ok(node.clone().with_typing(Typing::Typed))
         }
         (Text, _) if types::can_parse(to) => Ok(parsed(node, to)),
         (Decimal, Float) => Ok(nearest_float(node, to)),
         // Arrow cuts the fraction off, where SQL rounds.
-        (Decimal, Integer) => Ok(by_arrow(&by_arrow(node, &DataType::Decimal256(76, 0)), to)),
+        (Decimal, Integer) => Ok(arrow_cast(&arrow_cast(node, &DataType::Decimal256(76, 0)), to)),
         (Float, Integer) => {
             let rounded = widened(node, &DataType::Float64).try_map(DataType::Float64, |array, _| {
                 Ok(Arc::new(
                     array.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
                 ))
             });
-            Ok(by_arrow(&rounded, to))
+            Ok(arrow_cast(&rounded, to))
         }
         // Arrow multiplies days up to fine units without a check.
         (Date, Timestamp { .. }) => {
             let milliseconds = widened(node, &DataType::Date64);
-            Ok(by_arrow(&by_arrow(&milliseconds, &DataType::Timestamp(TimeUnit::Millisecond, None)), to))
+            Ok(arrow_cast(&arrow_cast(&milliseconds, &DataType::Timestamp(TimeUnit::Millisecond, None)), to))
         }
         (Boolean | Integer | Decimal | Float, Boolean | Integer | Decimal | Float)
         | (Timestamp { .. }, Date | Time | Timestamp { .. })
         | (Date, Date)
         | (Time, Time)
         | (_, Text)
-            if arrow_cast::can_cast_types(&node.data_type, to) =>
+            if can_cast_types(&node.data_type, to) =>
         {
-            Ok(by_arrow(node, to))
+            Ok(arrow_cast(node, to))
         }
-        _ => Err(node.place.invalid(format!("{} cannot be cast to {to}", node.described()))),
+        _ => Err(node.position.invalid(format!("{} cannot be cast to {to}", node.description()))),
     }
 }
 
@@ -147,11 +148,12 @@ fn nearest_float(decimal: &Node, to: &DataType) -> Node {
     })
 }
 
-fn by_arrow(node: &Node, to: &DataType) -> Node {
+fn arrow_cast(node: &Node, to: &DataType) -> Node {
     let target = to.clone();
     node.try_map(to.clone(), move |array, node| {
-        let failed =
-            |cause: &dyn std::fmt::Display| node.place.data(format!("the CAST to {target} failed: {cause}"));
+        let failed = |cause: &dyn std::fmt::Display| {
+            node.position.data(format!("the CAST to {target} failed: {cause}"))
+        };
         // Arrow's own rescaling can wrap, both in its count of digits and in a value.
         let scale =
             |of: &DataType| Scaled::of(of).filter(|_| Class::of(of) == Class::Decimal).map(|of| of.scale);
@@ -218,7 +220,7 @@ fn has_too_many_digits(array: &ArrayRef, row: usize) -> bool {
 }
 
 /// The type in which untyped text is read where it is computed with, or stands in for, a value of `other`.
-pub(super) fn reading_type(other: &DataType) -> DataType {
+pub(super) fn parsed_type(other: &DataType) -> DataType {
     match Class::of(other) {
         Class::Integer | Class::Decimal => ANY_DECIMAL,
         Class::Float => DataType::Float64,

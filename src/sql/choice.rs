@@ -4,9 +4,9 @@ use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 
-use super::cast::{cast, reading_type, widened};
+use super::cast::{cast, parsed_type, widened};
 use super::logic::{filled, rows_that_are, valid_rows};
-use super::node::{Node, Operand, Origin, Rows};
+use super::node::{Node, Operand, Rows, Typing};
 use crate::types::{self, Class};
 use crate::{Result, array};
 
@@ -15,16 +15,16 @@ pub(super) fn case(tests: Vec<Node>, results: &[Node]) -> Result<Node> {
     let branches = in_common_type(results)?;
     let inputs: Vec<Node> = tests.iter().chain(&branches).cloned().collect();
     let to = branches[0].data_type.clone();
-    let null = Node::null(&to, &tests[0].place);
+    let null = Node::null(&to, &tests[0].position);
     let node = Node::computed(&Vec::from_iter(&inputs), to, move |rows| {
-        let mut choices = Choices::new(rows.len);
+        let mut selection = Selection::new(rows.len);
         for (test, branch) in tests.iter().zip(&branches) {
-            let chosen = &rows_that_are(true, &test.array(&choices.open(rows))?) & &!&choices.settled;
-            choices.add(branch.operand(&rows.without(&!&chosen))?, &chosen);
+            let chosen = &rows_that_are(true, &test.array(&selection.open(rows))?) & &!&selection.decided;
+            selection.add(branch.operand(&rows.without(&!&chosen))?, &chosen);
         }
-        choices.finish(branches.get(tests.len()).unwrap_or(&null), rows)
+        selection.finish(branches.get(tests.len()).unwrap_or(&null), rows)
     });
-    Ok(with_origin_of(results, node))
+    Ok(with_typing_of(results, node))
 }
 
 pub(super) fn coalesce(arguments: &[Node]) -> Result<Node> {
@@ -32,31 +32,31 @@ pub(super) fn coalesce(arguments: &[Node]) -> Result<Node> {
     let branches = inputs.clone();
     let node = Node::computed(&Vec::from_iter(&inputs), inputs[0].data_type.clone(), move |rows| {
         let (last, others) = branches.split_last().expect("there is an argument");
-        let mut choices = Choices::new(rows.len);
+        let mut selection = Selection::new(rows.len);
         for branch in others {
-            let array = branch.array(&choices.open(rows))?;
-            let chosen = &valid_rows(&array) & &!&choices.settled;
-            choices.add(Operand { array, is_scalar: false }, &chosen);
+            let array = branch.array(&selection.open(rows))?;
+            let chosen = &valid_rows(&array) & &!&selection.decided;
+            selection.add(Operand { array, is_scalar: false }, &chosen);
         }
-        choices.finish(last, rows)
+        selection.finish(last, rows)
     });
-    Ok(with_origin_of(arguments, node))
+    Ok(with_typing_of(arguments, node))
 }
 
 /// Which branch each row takes.
-struct Choices {
+struct Selection {
     branches: Vec<ArrayRef>,
     picks: Vec<(usize, usize)>,
-    settled: BooleanBuffer,
+    decided: BooleanBuffer,
 }
 
-impl Choices {
+impl Selection {
     fn new(rows: usize) -> Self {
-        Self { branches: Vec::new(), picks: vec![(0, 0); rows], settled: filled(false, rows) }
+        Self { branches: Vec::new(), picks: vec![(0, 0); rows], decided: filled(false, rows) }
     }
 
     fn open<'a>(&self, rows: &Rows<'a>) -> Rows<'a> {
-        rows.without(&self.settled)
+        rows.without(&self.decided)
     }
 
     fn add(&mut self, values: Operand, chosen: &BooleanBuffer) {
@@ -64,21 +64,27 @@ impl Choices {
             self.picks[row] = (self.branches.len(), values.index(row));
         }
         self.branches.push(values.array);
-        self.settled |= chosen;
+        self.decided |= chosen;
     }
 
     fn finish(mut self, otherwise: &Node, rows: &Rows) -> Result<ArrayRef> {
-        self.add(otherwise.operand(&self.open(rows))?, &!&self.settled);
+        self.add(otherwise.operand(&self.open(rows))?, &!&self.decided);
         array::interleave(&self.branches, &self.picks).map_err(|_| types::too_large(&otherwise.data_type))
     }
 }
 
 /// A choice among untyped text and quoted literals is still untyped, and one among literals still quoted.
-fn with_origin_of(branches: &[Node], mut node: Node) -> Node {
+fn with_typing_of(branches: &[Node], mut node: Node) -> Node {
     let mut valued = branches.iter().filter(|branch| branch.class() != Class::Null);
-    if node.class() == Class::Text && valued.all(|branch| !matches!(branch.origin, Origin::Typed)) {
-        node.origin =
-            if branches.iter().any(Node::is_untyped) { Origin::Untyped(None) } else { Origin::Quoted };
+    if node.class() == Class::Text && valued.all(|branch| !matches!(branch.typing, Typing::Typed)) {
+        let literals = branches.iter().flat_map(|branch| match &branch.typing {
+            Typing::Quoted(literals) => literals.clone(),
+            _ => Vec::new(),
+        });
+        node.typing = match branches.iter().any(Node::is_untyped) {
+            true => Typing::Untyped(None),
+            false => Typing::Quoted(literals.collect()),
+        };
     }
     node
 }
@@ -96,21 +102,21 @@ fn in_common_type(nodes: &[Node]) -> Result<Vec<Node>> {
 
 /// The type that holds the values of all `nodes`. Among floats, other numbers become floats too.
 pub(super) fn common_type(nodes: &[Node]) -> Result<DataType> {
-    let gives_way = |node: &&Node| matches!(node.origin, Origin::Untyped(_) | Origin::Quoted);
+    let adapts_to = |node: &&Node| matches!(node.typing, Typing::Untyped(_) | Typing::Quoted(_));
     let mut common = DataType::Null;
-    for node in nodes.iter().filter(|node| !gives_way(node)).chain(nodes.iter().filter(gives_way)) {
+    for node in nodes.iter().filter(|node| !adapts_to(node)).chain(nodes.iter().filter(adapts_to)) {
         let (class, is_readable) = (Class::of(&common), types::can_parse(&common));
-        let own = match node.origin {
-            Origin::Untyped(_) if is_readable => reading_type(&common),
-            Origin::Quoted if is_readable && !class.is_number() => continue,
+        let own = match node.typing {
+            Typing::Untyped(_) if is_readable => parsed_type(&common),
+            Typing::Quoted(_) if is_readable && !class.is_number() => continue,
             _ => node.data_type.clone(),
         };
         let are_numbers = class.is_number() && Class::of(&own).is_number();
         let as_float =
             (are_numbers && (common.is_floating() || own.is_floating())).then_some(DataType::Float64);
         common = types::holding_both(&common, &own).or(as_float).ok_or_else(|| {
-            node.place
-                .invalid(format!("no type holds both {common} and {}; CAST one of them", node.described()))
+            node.position
+                .invalid(format!("no type holds both {common} and {}; CAST one of them", node.description()))
         })?;
     }
     Ok(common)

@@ -1,7 +1,7 @@
 //! Exact comparisons across types.
 //!
 //! One side is brought into the other's type. Where that type does not hold a value, the nearest one
-//! stands in for it, and a tie with the stand-in is broken by which side of it the true value is on.
+//! stands in for it, and a tie is broken by the direction in which it was rounded.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, IntervalUnit};
 
-use super::calendar;
 use super::cast::{cast, widened};
-use super::logic::{self, Junction, booleans, filled};
-use super::node::{Node, Operand, Origin, Rows, check_not_both_untyped};
-use super::order::{Kernel, Relation, kernel_for};
+use super::logic::{self, Connective, booleans, filled};
+use super::node::{Node, Operand, Rows, Typing};
+use super::order::{CompareFn, Relation, kernel_for};
+use super::{calendar, untyped};
 use crate::types::{self, Class, Conformed, Nearest, Scaled, bits_where};
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ pub(super) enum Comparison {
 }
 
 impl Comparison {
-    /// The symbol of one that needs an order.
+    /// `None` for those that need no order.
     fn ordering_symbol(self) -> Option<&'static str> {
         match self {
             Self::Equal | Self::NotEqual => None,
@@ -61,7 +61,7 @@ impl Comparison {
         }
     }
 
-    fn rows(self, kernel: Kernel, a: &Operand, b: &Operand) -> Result<BooleanBuffer> {
+    fn rows(self, kernel: CompareFn, a: &Operand, b: &Operand) -> Result<BooleanBuffer> {
         match self {
             Self::Equal => kernel(a, Relation::Equal, b),
             Self::NotEqual => Ok(!&kernel(a, Relation::Equal, b)?),
@@ -72,120 +72,136 @@ impl Comparison {
     }
 }
 
+/// [`compare`] or [`compare_as_keys`].
+pub(super) type Compare = fn(&Node, Comparison, &Node) -> Result<Node>;
+
 /// A node's values in a type that may not hold them all.
-pub(super) struct Fitted {
+pub(super) struct Coerced {
     node: Node,
     to: DataType,
-    way: Way,
+    coercion: Coercion,
     /// A constant's, worked out once.
     pub constant: Option<Nearest>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum Coercion {
     Unchanged,
     /// Text or a literal is parsed.
-    Read,
+    Parse,
     Nearest,
     /// As for a key: enough for equality only.
     Canonical,
 }
 
-impl Fitted {
-    pub fn new(node: &Node, to: &DataType, way: Way) -> Result<Self> {
-        let mut fitted = Self { node: node.clone(), to: to.clone(), way, constant: None };
-        let value = match (&node.origin, way) {
-            (Origin::Number(written), Way::Read) => {
+impl Coerced {
+    pub fn new(node: &Node, to: &DataType, coercion: Coercion) -> Result<Self> {
+        let mut coerced = Self { node: node.clone(), to: to.clone(), coercion, constant: None };
+        let value = match (&node.typing, coercion) {
+            (Typing::Number(written), Coercion::Parse) => {
                 Some(Arc::new(StringArray::from(vec![&**written])) as ArrayRef)
             }
             _ => node.value().cloned(),
         };
-        let constant = value.map(|value| fitted.fit(value)).transpose();
-        fitted.constant = constant.map_err(|error| Error::invalid(error.to_string()))?;
-        Ok(fitted)
+        let constant = value.map(|value| coerced.coerce(value)).transpose();
+        coerced.constant = constant.map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(coerced)
     }
 
-    fn fit(&self, values: ArrayRef) -> Result<Nearest> {
-        match self.way {
-            Way::Unchanged => Ok(Nearest { values, rests: None }),
-            Way::Read => types::parse(&values, &self.to).map_err(|unparsed| self.node.unparsed(unparsed)),
-            Way::Nearest => types::nearest(&values, &self.to),
-            Way::Canonical => types::canonical(&values, &self.to).map(Conformed::into_nearest),
+    fn coerce(&self, values: ArrayRef) -> Result<Nearest> {
+        match self.coercion {
+            Coercion::Unchanged => Ok(Nearest { values, rests: None }),
+            Coercion::Parse => {
+                types::parse(&values, &self.to).map_err(|unparsed| self.node.unparsed(unparsed))
+            }
+            Coercion::Nearest => types::nearest(&values, &self.to),
+            Coercion::Canonical => types::canonical(&values, &self.to).map(Conformed::into_nearest),
         }
     }
 
     pub fn evaluate(&self, rows: &Rows) -> Result<Nearest> {
         match &self.constant {
             Some(constant) => Ok(constant.clone()),
-            None if self.way == Way::Read => self.fit(rows.guard(self.node.array(rows)?)?),
-            None => self.fit(self.node.array(rows)?),
+            None if self.coercion == Coercion::Parse => self.coerce(rows.guard(self.node.array(rows)?)?),
+            None => self.coerce(self.node.array(rows)?),
         }
     }
 }
 
 /// Whether `node` is text or a literal that is read as the kind of value that `other` is.
-pub(super) fn is_read_as(node: &Node, other: &Node) -> bool {
-    match node.origin {
-        Origin::Typed => false,
-        Origin::Untyped(_) => types::can_parse(&other.data_type),
-        Origin::Number(_) => other.class().is_number(),
-        Origin::Quoted => types::can_parse(&other.data_type) && !other.class().is_number(),
+pub(super) fn is_parsed_as(node: &Node, other: &Node) -> bool {
+    match node.typing {
+        Typing::Typed => false,
+        Typing::Untyped(_) => types::can_parse(&other.data_type),
+        Typing::Number(_) => other.class().is_number(),
+        Typing::Quoted(_) => types::can_parse(&other.data_type) && !other.class().is_number(),
     }
 }
 
 pub(super) fn check_comparable(a: &Node, b: &Node) -> Result<()> {
-    if is_read_as(a, b) || is_read_as(b, a) || types::comparable(&a.data_type, &b.data_type) {
+    if is_parsed_as(a, b) || is_parsed_as(b, a) || types::comparable(&a.data_type, &b.data_type) {
         return Ok(());
     }
-    Err(a.place.invalid(format!(
+    Err(a.position.invalid(format!(
         "{} cannot be compared with {}; CAST one of them",
-        a.described(),
-        b.described()
+        a.description(),
+        b.description()
     )))
 }
 
 pub(super) fn compare(a: &Node, comparison: Comparison, b: &Node) -> Result<Node> {
-    let (a, b) = (&beside(a, b)?, &beside(b, a)?);
+    let compared = compare_as_keys(a, comparison, b)?;
+    Ok(match comparison {
+        Comparison::Equal | Comparison::NotEqual => untyped::with_number_check(compared, a, b),
+        _ => untyped::with_date_check(untyped::with_date_check(compared, a, b), b, a),
+    })
+}
+
+/// As `compare`, but untyped values that differ as text just differ, as keys do.
+pub(super) fn compare_as_keys(a: &Node, comparison: Comparison, b: &Node) -> Result<Node> {
+    let (a, b) = (&adapted_literal(a, b)?, &adapted_literal(b, a)?);
     check_comparable(a, b)?;
     if a.class() == Class::Null || b.class() == Class::Null {
-        return Ok(Node::null(&DataType::Boolean, &a.place));
+        return Ok(Node::null(&DataType::Boolean, &a.position));
     }
     if let Some(symbol) = comparison.ordering_symbol() {
-        check_not_both_untyped(a, symbol, b)?;
+        untyped::check_not_both(a, symbol, b)?;
+        untyped::check_order(a, b)?;
+        untyped::check_order(b, a)?;
         let has_no_order = |node: &&Node| match node.class() {
             Class::Interval(unit) => unit != IntervalUnit::YearMonth,
             class => class.is_nested(),
         };
         if let Some(node) = [a, b].into_iter().find(has_no_order) {
             return Err(a
-                .place
-                .invalid(format!("{} has no order, so {symbol} does not apply", node.described())));
+                .position
+                .invalid(format!("{} has no order, so {symbol} does not apply", node.description())));
         }
     }
-    let mut compared = match gives_way(b, a) && !is_read_as(a, b) {
+    let mut compared = match adapts_to(b, a) && !is_parsed_as(a, b) {
         true => in_type_of_second(b, comparison.mirrored(), a),
         false => in_type_of_second(a, comparison, b),
     }?;
-    compared.place = a.place.clone();
+    compared.position = a.position.clone();
     Ok(compared)
 }
 
-/// `node` in the class of `other`, if only the way in which it was written sets them apart.
-fn beside(node: &Node, other: &Node) -> Result<Node> {
+/// A decimal literal as a float, or an interval literal as a duration, if `other` is one.
+fn adapted_literal(node: &Node, other: &Node) -> Result<Node> {
     match (node.class(), other.class()) {
         (Class::Decimal, Class::Float)
-            if !node.is_declared_decimal && !is_read_as(node, other) && !is_read_as(other, node) =>
+            if !node.is_declared_decimal && !is_parsed_as(node, other) && !is_parsed_as(other, node) =>
         {
             cast(node, &DataType::Float64)
         }
-        _ => Ok(calendar::as_length_beside(node, other)),
+        _ => Ok(calendar::as_duration_beside(node, other)),
     }
 }
 
-/// Whether `node` must, or had better, take the type of `other`.
-fn gives_way(node: &Node, other: &Node) -> bool {
+/// Whether `node` is the one to convert: it is parsed, or its type is the coarser or narrower.
+fn adapts_to(node: &Node, other: &Node) -> bool {
     match (Scaled::of(&node.data_type), Scaled::of(&other.data_type)) {
-        _ if is_read_as(node, other) => true,
+        _ if is_parsed_as(node, other) => true,
         (Some(own), Some(its)) => {
             its.is_finer_than(&own) || !own.is_finer_than(&its) && own.width < its.width
         }
@@ -194,22 +210,22 @@ fn gives_way(node: &Node, other: &Node) -> bool {
 }
 
 fn in_type_of_second(a: &Node, comparison: Comparison, b: &Node) -> Result<Node> {
-    let (a, way, b) = match b.class() {
-        Class::Float if b.data_type == DataType::Float16 && is_read_as(a, b) => {
+    let (a, coercion, b) = match b.class() {
+        Class::Float if b.data_type == DataType::Float16 && is_parsed_as(a, b) => {
             return in_type_of_second(a, comparison, &widened(b, &DataType::Float32));
         }
-        _ if is_read_as(a, b) => (a.clone(), Way::Read, b.clone()),
+        _ if is_parsed_as(a, b) => (a.clone(), Coercion::Parse, b.clone()),
         Class::List | Class::Struct => {
             let to = types::compared_as(&b.data_type);
             let canonical = b.try_map(to, |array, b| {
                 Ok(types::canonical(array, &types::compared_as(&b.data_type))?.values)
             });
-            (a.clone(), Way::Canonical, canonical)
+            (a.clone(), Coercion::Canonical, canonical)
         }
         _ if a.data_type == b.data_type && a.data_type != DataType::Float16 => {
-            (a.clone(), Way::Unchanged, b.clone())
+            (a.clone(), Coercion::Unchanged, b.clone())
         }
-        Class::Float => (a.clone(), Way::Nearest, widened(b, &DataType::Float64)),
+        Class::Float => (a.clone(), Coercion::Nearest, widened(b, &DataType::Float64)),
         class @ (Class::Text | Class::Binary) => {
             let to = match class {
                 Class::Binary => &DataType::BinaryView,
@@ -217,15 +233,15 @@ fn in_type_of_second(a: &Node, comparison: Comparison, b: &Node) -> Result<Node>
                 _ if b.value().is_some() => &a.data_type,
                 _ => &DataType::Utf8View,
             };
-            (widened(a, to), Way::Unchanged, widened(b, to))
+            (widened(a, to), Coercion::Unchanged, widened(b, to))
         }
-        _ => (a.clone(), Way::Nearest, b.clone()),
+        _ => (a.clone(), Coercion::Nearest, b.clone()),
     };
-    let (fitted, second) = (Fitted::new(&a, &b.data_type, way)?, b.clone());
+    let (coerced, second) = (Coerced::new(&a, &b.data_type, coercion)?, b.clone());
     let kernel = kernel_for(&b.data_type);
     let node = Node::computed(&[&a, &b], DataType::Boolean, move |rows| {
-        let Nearest { values, rests } = fitted.evaluate(rows)?;
-        let a = Operand { array: values, is_scalar: fitted.constant.is_some() };
+        let Nearest { values, rests } = coerced.evaluate(rows)?;
+        let a = Operand { array: values, is_scalar: coerced.constant.is_some() };
         let b = if a.is_scalar {
             Operand { array: second.array(rows)?, is_scalar: false }
         } else {
@@ -237,13 +253,13 @@ fn in_type_of_second(a: &Node, comparison: Comparison, b: &Node) -> Result<Node>
                 true => filled(test(rests[0]), rows.len),
                 false => bits_where(&rests, test),
             };
-            // A tie counted as equal. Those for which the rest says otherwise are flipped.
+            // Where a rounded value ties with `b`, the direction of the rounding decides.
             let differs = spread(&|rest| comparison.holds(rest) != comparison.holds(Ordering::Equal));
             found ^= &(&kernel(&a, Relation::Equal, &b)? & &differs);
         }
         Ok(booleans(found, either_null(&a, &b, rows.len)))
     });
-    Ok(if way == Way::Read && a.value().is_none() { node.fallible() } else { node })
+    Ok(if coercion == Coercion::Parse && a.value().is_none() { node.fallible() } else { node })
 }
 
 pub(super) fn either_null(a: &Operand, b: &Operand, rows: usize) -> Option<NullBuffer> {
@@ -255,8 +271,8 @@ pub(super) fn either_null(a: &Operand, b: &Operand, rows: usize) -> Option<NullB
 }
 
 /// `IS NOT DISTINCT FROM`.
-pub(super) fn not_distinct(a: &Node, b: &Node) -> Result<Node> {
+pub(super) fn not_distinct(a: &Node, b: &Node, compare: Compare) -> Result<Node> {
     let equal = logic::is(true, &compare(a, Comparison::Equal, b)?);
-    let both_null = logic::join(Junction::And, vec![logic::is_null(a), logic::is_null(b)]);
-    Ok(logic::join(Junction::Or, vec![equal, both_null]))
+    let both_null = logic::join(Connective::And, vec![logic::is_null(a), logic::is_null(b)]);
+    Ok(logic::join(Connective::Or, vec![equal, both_null]))
 }

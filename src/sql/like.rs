@@ -8,7 +8,7 @@ use sqlparser::ast::Value;
 
 use super::compare::either_null;
 use super::logic::booleans;
-use super::node::Node;
+use super::node::{Node, Operand};
 use crate::Result;
 use crate::types::{Class, texts};
 
@@ -16,22 +16,22 @@ pub(super) fn like(text: &Node, pattern: &Node, escape: Option<&Value>, ignore_c
     if let Some(node) =
         [text, pattern].into_iter().find(|node| !matches!(node.class(), Class::Text | Class::Null))
     {
-        return Err(node.place.invalid(format!("LIKE needs text, but this is {}", node.described())));
+        return Err(node.position.invalid(format!("LIKE needs text, but this is {}", node.description())));
     }
     if text.class() == Class::Null || pattern.class() == Class::Null {
-        return Ok(Node::null(&DataType::Boolean, &text.place));
+        return Ok(Node::null(&DataType::Boolean, &text.position));
     }
     let escape = match escape {
         None => None,
         Some(Value::SingleQuotedString(escape)) if escape.chars().count() <= 1 => escape.chars().next(),
-        Some(_) => return Err(pattern.place.invalid("ESCAPE takes one character")),
+        Some(_) => return Err(pattern.position.invalid("ESCAPE takes one character")),
     };
-    let compile = move |pattern: Option<&str>| Pattern::new(pattern.unwrap_or(""), escape, ignore_case);
+    let compile = move |pattern: Option<&str>| LikePattern::new(pattern.unwrap_or(""), escape, ignore_case);
     let constant = pattern.value().map(|value| compile(texts(value).next().flatten()));
     let (first, second) = (text.clone(), pattern.clone());
     Ok(Node::computed(&[text, pattern], DataType::Boolean, move |rows| {
         let (text, pattern) =
-            (super::node::Operand { array: first.array(rows)?, is_scalar: false }, second.operand(rows)?);
+            (Operand { array: first.array(rows)?, is_scalar: false }, second.operand(rows)?);
         let (mut each_text, mut each_pattern) = (texts(&text.array), texts(&pattern.array));
         let found = BooleanBuffer::collect_bool(rows.len, |_| {
             let text = each_text.next().flatten().unwrap_or("");
@@ -44,29 +44,29 @@ pub(super) fn like(text: &Node, pattern: &Node, escape: Option<&Value>, ignore_c
     }))
 }
 
-/// The pieces between the `%` signs of a pattern.
-struct Pattern {
-    pieces: Vec<Piece>,
+/// The segments between the `%` signs of a pattern.
+struct LikePattern {
+    segments: Vec<LikeSegment>,
     ignore_case: bool,
 }
 
 /// Runs of plain text, with one `_` between each two.
-struct Piece(Vec<String>);
+struct LikeSegment(Vec<String>);
 
-/// One character for one, so that `_` counts alike on both sides.
+/// Always one character, so that `_` still matches exactly one after lowering.
 fn lower(letter: char) -> char {
     letter.to_lowercase().next().unwrap_or(letter)
 }
 
-impl Pattern {
+impl LikePattern {
     fn new(pattern: &str, escape: Option<char>, ignore_case: bool) -> Self {
-        let (mut pieces, mut runs, mut run) = (Vec::new(), Vec::new(), String::new());
+        let (mut segments, mut runs, mut run) = (Vec::new(), Vec::new(), String::new());
         let mut letters = pattern.chars();
         while let Some(letter) = letters.next() {
             if Some(letter) != escape && matches!(letter, '%' | '_') {
                 runs.push(std::mem::take(&mut run));
                 if letter == '%' {
-                    pieces.push(Piece(std::mem::take(&mut runs)));
+                    segments.push(LikeSegment(std::mem::take(&mut runs)));
                 }
                 continue;
             }
@@ -74,8 +74,8 @@ impl Pattern {
             run.push(if ignore_case { lower(letter) } else { letter });
         }
         runs.push(run);
-        pieces.push(Piece(runs));
-        Self { pieces, ignore_case }
+        segments.push(LikeSegment(runs));
+        Self { segments, ignore_case }
     }
 
     fn matches(&self, text: &str) -> bool {
@@ -85,13 +85,13 @@ impl Pattern {
         }
     }
 
-    /// Taking each middle piece as early as it occurs never loses a match.
+    /// Taking each middle segment as early as it occurs never loses a match.
     fn matches_exactly(&self, text: &str) -> bool {
-        match self.pieces.as_slice() {
+        match self.segments.as_slice() {
             [first, middle @ .., last] => {
                 let between = first.strip_from_start(text).and_then(|rest| last.strip_from_end(rest));
                 between
-                    .and_then(|text| middle.iter().try_fold(text, |text, piece| piece.skip_past(text)))
+                    .and_then(|text| middle.iter().try_fold(text, |text, segment| segment.skip_past(text)))
                     .is_some()
             }
             only => only[0].strip_from_start(text) == Some(""),
@@ -99,7 +99,7 @@ impl Pattern {
     }
 }
 
-impl Piece {
+impl LikeSegment {
     fn strip_from_start<'a>(&self, text: &'a str) -> Option<&'a str> {
         let text = text.strip_prefix(self.0[0].as_str())?;
         self.0[1..].iter().try_fold(text, |text, run| text.strip_prefix(|_| true)?.strip_prefix(run.as_str()))

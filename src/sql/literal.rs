@@ -7,28 +7,28 @@ use arrow_schema::{DataType, TimeUnit};
 use sqlparser::ast::{self, Interval, Value};
 
 use super::cast::{cast, target};
-use super::node::{Node, Origin, Rows};
-use super::place::Place;
+use super::node::{Node, Rows, Typing};
+use super::position::Position;
 use crate::{Error, Result, types};
 
 fn text(text: &str) -> ArrayRef {
     Arc::new(StringArray::from(vec![text]))
 }
 
-pub(super) fn plain(value: &Value, place: &Place) -> Result<Node> {
+pub(super) fn plain(value: &Value, position: &Position) -> Result<Node> {
     match value {
-        Value::Null => Ok(Node::null(&DataType::Null, place)),
-        Value::Boolean(value) => Ok(Node::constant(Arc::new(BooleanArray::from(vec![*value])), place)),
-        Value::Number(written, _) => number(written, place),
+        Value::Null => Ok(Node::null(&DataType::Null, position)),
+        Value::Boolean(value) => Ok(Node::constant(Arc::new(BooleanArray::from(vec![*value])), position)),
+        Value::Number(written, _) => number(written, position),
         Value::SingleQuotedString(written) => {
-            Ok(Node::constant(text(written), place).with_origin(Origin::Quoted))
+            Ok(Node::constant(text(written), position).with_typing(Typing::Quoted(vec![written.clone()])))
         }
-        _ => Err(place.invalid("this kind of literal is not supported")),
+        _ => Err(position.invalid("this kind of literal is not supported")),
     }
 }
 
 /// An integer, a decimal or, with an exponent, a float.
-pub(super) fn number(written: &str, place: &Place) -> Result<Node> {
+pub(super) fn number(written: &str, position: &Position) -> Result<Node> {
     let digits = written.bytes().filter(u8::is_ascii_digit).count();
     let scale = written.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let data_type = match digits {
@@ -37,21 +37,21 @@ pub(super) fn number(written: &str, place: &Place) -> Result<Node> {
         _ if written.parse::<u64>().is_ok() => DataType::UInt64,
         ..=38 => DataType::Decimal128(digits as u8, scale as i8),
         39..=76 => DataType::Decimal256(digits as u8, scale as i8),
-        _ => return Err(place.invalid("a number may have at most 76 digits")),
+        _ => return Err(position.invalid("a number may have at most 76 digits")),
     };
-    Ok(at_once(&Node::constant(text(written), place), &data_type)?
-        .with_origin(Origin::Number(written.into())))
+    Ok(cast_literal(&Node::constant(text(written), position), &data_type)?
+        .with_typing(Typing::Number(written.into())))
 }
 
 /// A cast of a literal, whose failure is a fault of the expression.
-fn at_once(literal: &Node, to: &DataType) -> Result<Node> {
+fn cast_literal(literal: &Node, to: &DataType) -> Result<Node> {
     let value = cast(literal, to)?.array(&Rows::all(&[], 1));
-    Ok(Node::constant(value.map_err(|error| Error::invalid(error.to_string()))?, &literal.place))
+    Ok(Node::constant(value.map_err(|error| Error::invalid(error.to_string()))?, &literal.position))
 }
 
 pub(super) fn typed(literal: &Node, data_type: &ast::DataType) -> Result<Node> {
     let to = target(data_type, literal)?;
-    let read = at_once(literal, &to);
+    let read = cast_literal(literal, &to);
     let DataType::Timestamp(unit, zone) = to else { return read };
     // A timestamp keeps the digits and the zone that it is written with.
     let utc = Some("+00:00".into());
@@ -59,22 +59,22 @@ pub(super) fn typed(literal: &Node, data_type: &ast::DataType) -> Result<Node> {
     read.or_else(|error| {
         others
             .into_iter()
-            .find_map(|(unit, zone)| at_once(literal, &DataType::Timestamp(unit, zone)).ok())
+            .find_map(|(unit, zone)| cast_literal(literal, &DataType::Timestamp(unit, zone)).ok())
             .ok_or(error)
     })
 }
 
 /// `INTERVAL '2' HOUR` or `INTERVAL '1 month 2 days'`, where `amount` is the literal.
 pub(super) fn interval(amount: &Node, interval: &Interval) -> Result<Node> {
-    let written = match (&amount.origin, amount.value()) {
-        (Origin::Number(written), _) => Some(written.as_str()),
-        (Origin::Quoted, Some(value)) => types::texts(value).next().flatten(),
+    let written = match (&amount.typing, amount.value()) {
+        (Typing::Number(written), _) => Some(written.as_str()),
+        (Typing::Quoted(_), Some(value)) => types::texts(value).next().flatten(),
         _ => None,
     };
     let unit = interval.leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
     let words = written.map(|written| format!("{written} {unit}")).filter(|_| interval.last_field.is_none());
     let value = words.and_then(|words| types::read_interval(words.trim())).ok_or_else(|| {
-        amount.place.invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
+        amount.position.invalid("expected an interval such as INTERVAL '2' HOUR or INTERVAL '1 month 2 days'")
     })?;
-    Ok(Node::constant(Arc::new(IntervalMonthDayNanoArray::from(vec![value])), &amount.place))
+    Ok(Node::constant(Arc::new(IntervalMonthDayNanoArray::from(vec![value])), &amount.position))
 }

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::types::Class;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Junction {
+pub(super) enum Connective {
     And,
     Or,
     /// `AND`, but false in place of NULL.
@@ -46,7 +46,9 @@ pub(super) fn boolean(node: Node) -> Result<Node> {
     match node.class() {
         Class::Boolean => Ok(node),
         class if class == Class::Null || node.is_untyped() => cast(&node, &DataType::Boolean),
-        _ => Err(node.place.invalid(format!("expected true or false, but this is {}", node.described()))),
+        _ => {
+            Err(node.position.invalid(format!("expected true or false, but this is {}", node.description())))
+        }
     }
 }
 
@@ -72,33 +74,35 @@ pub(super) fn is_null(node: &Node) -> Node {
 }
 
 /// Joins one or more terms. Each is a guard for those after it.
-pub(super) fn join(junction: Junction, terms: Vec<Node>) -> Node {
+pub(super) fn join(connective: Connective, terms: Vec<Node>) -> Node {
     let inputs = terms.clone();
-    Node::computed(&Vec::from_iter(&terms), DataType::Boolean, move |rows| evaluate(junction, &inputs, rows))
+    Node::computed(&Vec::from_iter(&terms), DataType::Boolean, move |rows| {
+        evaluate(connective, &inputs, rows)
+    })
 }
 
-fn evaluate(junction: Junction, terms: &[Node], rows: &Rows) -> Result<ArrayRef> {
-    let mut settled: Option<BooleanBuffer> = None;
+fn evaluate(connective: Connective, terms: &[Node], rows: &Rows) -> Result<ArrayRef> {
+    let mut decided: Option<BooleanBuffer> = None;
     let mut nulls = None;
     for term in terms {
-        let value = match &settled {
-            Some(settled) if settled.count_set_bits() == rows.len => break,
-            Some(settled) if term.can_fail => term.array(&rows.without(settled))?,
+        let value = match &decided {
+            Some(decided) if decided.count_set_bits() == rows.len => break,
+            Some(decided) if term.can_fail => term.array(&rows.without(decided))?,
             _ => term.array(rows)?,
         };
-        let settles = match junction {
-            Junction::AllTrue => !&rows_that_are(true, &value),
+        let decides = match connective {
+            Connective::AllTrue => !&rows_that_are(true, &value),
             _ => {
                 nulls = NullBuffer::union(nulls.as_ref(), value.nulls());
-                rows_that_are(junction == Junction::Or, &value)
+                rows_that_are(connective == Connective::Or, &value)
             }
         };
-        match &mut settled {
-            Some(settled) => *settled |= &settles,
-            None => settled = Some(settles),
+        match &mut decided {
+            Some(decided) => *decided |= &decides,
+            None => decided = Some(decides),
         }
     }
-    let settled = settled.expect("there is a term");
-    let nulls = nulls.map(|nulls| NullBuffer::new(nulls.inner() | &settled));
-    Ok(booleans(if junction == Junction::Or { settled } else { !&settled }, nulls))
+    let decided = decided.expect("there is a term");
+    let nulls = nulls.map(|nulls| NullBuffer::new(nulls.inner() | &decided));
+    Ok(booleans(if connective == Connective::Or { decided } else { !&decided }, nulls))
 }

@@ -8,33 +8,33 @@ use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
 use super::choice::common_type;
-use super::compare::{Comparison, Fitted, Way, check_comparable, compare, is_read_as};
-use super::logic::{self, Junction, booleans, valid_rows};
+use super::compare::{Coerced, Coercion, Compare, Comparison, check_comparable, is_parsed_as};
+use super::logic::{self, Connective, booleans, valid_rows};
 use super::node::Node;
 use crate::Result;
 use crate::types::{self, Class, Nearest};
 
 /// Up to here one vector comparison for each item beats a hash set.
-const MOST_COMPARED: usize = 16;
+const MAX_COMPARED: usize = 16;
 
-pub(super) fn is_in(node: &Node, items: &[Node]) -> Result<Node> {
+pub(super) fn is_in(node: &Node, items: &[Node], compare: Compare) -> Result<Node> {
     let is_like_first = |item: &Node| item.class() == Class::Null || item.class().meets(items[0].class());
-    let suits_a_set = items.len() > MOST_COMPARED
+    let suits_a_set = items.len() > MAX_COMPARED
         && items.iter().all(|item| item.value().is_some() && (!node.is_untyped() || is_like_first(item)))
         && !matches!(node.class(), Class::Null | Class::Duration);
     if suits_a_set {
         return by_set(node, items);
     }
     let equalities = items.iter().map(|item| compare(node, Comparison::Equal, item));
-    Ok(logic::join(Junction::Or, equalities.collect::<Result<_>>()?))
+    Ok(logic::join(Connective::Or, equalities.collect::<Result<_>>()?))
 }
 
 fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
-    let is_read = items.iter().any(|item| node.is_untyped() && is_read_as(node, item));
-    let to = if is_read { common_type(items)? } else { types::compared_as(&node.data_type) };
-    let like = Node::null(&to, &node.place);
-    let fit = |node: &Node| {
-        Fitted::new(node, &to, if is_read_as(node, &like) { Way::Read } else { Way::Canonical })
+    let is_parsed = items.iter().any(|item| node.is_untyped() && is_parsed_as(node, item));
+    let to = if is_parsed { common_type(items)? } else { types::compared_as(&node.data_type) };
+    let like = Node::null(&to, &node.position);
+    let coerce = |node: &Node| {
+        Coerced::new(node, &to, if is_parsed_as(node, &like) { Coercion::Parse } else { Coercion::Canonical })
     };
     let converter = RowConverter::new(vec![SortField::new(to.clone())])?;
     let encode = move |values: &ArrayRef| -> Result<arrow_row::Rows> {
@@ -43,15 +43,15 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
     let (mut set, mut has_null) = (HashSet::<Box<[u8]>>::new(), false);
     for item in items {
         check_comparable(node, item)?;
-        let Nearest { values, rests } = fit(item)?.constant.expect("the items are constants");
+        let Nearest { values, rests } = coerce(item)?.constant.expect("the items are constants");
         has_null |= values.is_null(0);
         if values.is_valid(0) && rests.is_none() {
             set.insert(encode(&values)?.row(0).data().into());
         }
     }
-    let fitted = fit(node)?;
+    let coerced = coerce(node)?;
     let found = Node::computed(&[node], DataType::Boolean, move |rows| {
-        let Nearest { values, rests } = fitted.evaluate(rows)?;
+        let Nearest { values, rests } = coerced.evaluate(rows)?;
         let keys = encode(&values)?;
         let found = BooleanBuffer::collect_bool(rows.len, |row| {
             rests.as_ref().is_none_or(|rests| rests[row].is_eq()) && set.contains(keys.row(row).data())
@@ -63,5 +63,5 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
         };
         Ok(booleans(found, nulls))
     });
-    Ok(if is_read { found.fallible() } else { found })
+    Ok(if is_parsed { found.fallible() } else { found })
 }

@@ -1,7 +1,7 @@
 //! SQL expressions, bound to columns and evaluated a vector at a time.
 //!
 //! `syntax` parses, and `bind` turns each piece of syntax into a [`Node`] through the module of its operator.
-//! Types are settled while binding, so a node is a closure that has little left to decide.
+//! Types are fixed while binding, so a node is a closure that has little left to decide.
 
 mod arithmetic;
 mod bind;
@@ -15,11 +15,12 @@ mod logic;
 mod membership;
 mod node;
 mod order;
-mod place;
+mod position;
 mod rename;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod untyped;
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,13 +30,14 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::FieldRef;
 
 use self::node::{Node, Rows};
-use self::place::Source;
-pub(crate) use self::rename::{quoted, with_field_names};
+use self::position::Expression;
+pub use self::rename::rename_columns;
+pub(crate) use self::rename::with_field_names;
 use crate::Result;
 
 /// A column that a name stands for.
 pub(crate) struct Resolved {
-    /// Its place in the arrays that `Predicate::test` is given.
+    /// Its index in the arrays that `Predicate::test` is given.
     pub slot: usize,
     pub field: FieldRef,
     /// The input that it comes from, for errors about its values.
@@ -45,20 +47,20 @@ pub(crate) struct Resolved {
 /// A Boolean expression. It is `Send + Sync`, and its `Display` is its SQL.
 #[derive(Clone)]
 pub(crate) struct Predicate {
-    source: Arc<Source>,
+    source: Arc<Expression>,
     root: Node,
 }
 
 impl Predicate {
     /// Parses and type-checks `sql`, the value of the option `option`. `resolve` is given the parts of each
-    /// (dotted) name without quotes; the message of its error gets the name's place added.
+    /// (dotted) name without quotes; the message of its error gets the name's position added.
     pub fn bind(
         option: &str,
         sql: &str,
         resolve: &mut dyn FnMut(&[&str]) -> Result<Resolved>,
     ) -> Result<Self> {
-        let source = Arc::new(Source { option: option.into(), sql: sql.into() });
-        let root = bind::predicate(&syntax::parse(&source)?, &source, &mut |parts, _| resolve(parts))?;
+        let source = Arc::new(Expression { option: option.into(), sql: sql.into() });
+        let root = bind::predicate(&syntax::parse(&source)?, &source, resolve)?;
         Ok(Self { source, root })
     }
 

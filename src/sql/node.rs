@@ -1,4 +1,4 @@
-//! A bound piece of an expression, and the rows that it is evaluated on.
+//! A bound part of an expression, and the rows that it is evaluated on.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 
 use super::Resolved;
-use super::place::Place;
+use super::position::Position;
 use crate::types::{self, Class, Unparsed};
 use crate::{Error, Result, Side};
 
@@ -15,7 +15,7 @@ use crate::{Error, Result, Side};
 pub(super) struct Rows<'a> {
     slots: &'a [ArrayRef],
     pub len: usize,
-    /// Rows that a guard has settled. Nothing may fail on them, and their results are arbitrary.
+    /// Rows that an earlier term or branch has decided. Nothing may fail on them, and their results are arbitrary.
     excluded: Option<BooleanBuffer>,
 }
 
@@ -24,8 +24,8 @@ impl<'a> Rows<'a> {
         Self { slots, len, excluded: None }
     }
 
-    pub fn without(&self, settled: &BooleanBuffer) -> Self {
-        let excluded = self.excluded.as_ref().map_or_else(|| settled.clone(), |excluded| excluded | settled);
+    pub fn without(&self, decided: &BooleanBuffer) -> Self {
+        let excluded = self.excluded.as_ref().map_or_else(|| decided.clone(), |excluded| excluded | decided);
         Self { excluded: Some(excluded), ..*self }
     }
 
@@ -60,16 +60,16 @@ impl Datum for Operand {
     }
 }
 
-/// How far a value's type gives way to that of what it meets.
+/// Whether a value has a fixed type, or takes that of the other operand.
 #[derive(Clone)]
-pub(super) enum Origin {
+pub(super) enum Typing {
     Typed,
     /// Text from a file, and the column if it is from just one.
     Untyped(Option<(Side, String)>),
     /// A number as it was written.
     Number(String),
-    /// A quoted literal, which may be read as a date or the like but not as a number.
-    Quoted,
+    /// A quoted literal, which may be read as a date or the like but not as a number. A `CASE` has several texts.
+    Quoted(Vec<String>),
 }
 
 type Evaluate = Arc<dyn Fn(&Rows) -> Result<ArrayRef> + Send + Sync>;
@@ -85,8 +85,8 @@ pub(super) struct Node {
     body: Body,
     /// Without dictionary or run-end encoding at top level.
     pub data_type: DataType,
-    pub origin: Origin,
-    pub place: Place,
+    pub typing: Typing,
+    pub position: Position,
     /// A column's name as it was written.
     pub name: Option<Arc<str>>,
     /// The operations in one evaluation. `BETWEEN` and others evaluate an operand twice.
@@ -97,12 +97,12 @@ pub(super) struct Node {
 }
 
 impl Node {
-    fn leaf(body: Body, data_type: DataType, place: &Place) -> Self {
+    fn leaf(body: Body, data_type: DataType, position: &Position) -> Self {
         Self {
             body,
             data_type,
-            origin: Origin::Typed,
-            place: place.clone(),
+            typing: Typing::Typed,
+            position: position.clone(),
             name: None,
             cost: 0,
             can_fail: false,
@@ -111,31 +111,31 @@ impl Node {
     }
 
     /// `value` has one row.
-    pub fn constant(value: ArrayRef, place: &Place) -> Self {
-        Self::leaf(Body::Constant(value.clone()), value.data_type().clone(), place)
+    pub fn constant(value: ArrayRef, position: &Position) -> Self {
+        Self::leaf(Body::Constant(value.clone()), value.data_type().clone(), position)
     }
 
-    pub fn null(data_type: &DataType, place: &Place) -> Self {
-        Self::constant(new_null_array(data_type, 1), place)
+    pub fn null(data_type: &DataType, position: &Position) -> Self {
+        Self::constant(new_null_array(data_type, 1), position)
     }
 
-    pub fn column(Resolved { slot, field, side }: Resolved, name: &str, place: &Place) -> Result<Self> {
+    pub fn column(Resolved { slot, field, side }: Resolved, name: &str, position: &Position) -> Result<Self> {
         let is_encoded = types::decoded(field.data_type()) != field.data_type();
         let data_type = match is_encoded {
             true => types::decode(&new_empty_array(field.data_type()))?.data_type().clone(),
             false => field.data_type().clone(),
         };
         let body = Body::Computed(Arc::new(move |rows| types::decode(&rows.slots[slot])));
-        let origin = match types::is_untyped(&field) {
-            true => Origin::Untyped(Some((side, field.name().clone()))),
-            false => Origin::Typed,
+        let typing = match types::is_untyped(&field) {
+            true => Typing::Untyped(Some((side, field.name().clone()))),
+            false => Typing::Typed,
         };
         let is_declared_decimal = Class::of(&data_type) == Class::Decimal;
         Ok(Self {
-            origin,
+            typing,
             name: Some(name.into()),
             is_declared_decimal,
-            ..Self::leaf(body, data_type, place)
+            ..Self::leaf(body, data_type, position)
         })
     }
 
@@ -149,20 +149,20 @@ impl Node {
     }
 
     fn folded(inputs: &[&Self], data_type: DataType, evaluate: Evaluate) -> Self {
-        let place = &inputs[0].place;
+        let position = &inputs[0].position;
         let is_declared_decimal =
             Class::of(&data_type) == Class::Decimal && inputs.iter().any(|input| input.is_declared_decimal);
         // A constant that fails is left for later, since a guard may keep every row from it.
         if inputs.iter().all(|input| input.value().is_some())
             && let Ok(value) = evaluate(&Rows::all(&[], 1))
         {
-            return Self { is_declared_decimal, ..Self::constant(value, place) };
+            return Self { is_declared_decimal, ..Self::constant(value, position) };
         }
         Self {
             cost: inputs.iter().fold(1, |cost: usize, input| cost.saturating_add(input.cost)),
             can_fail: inputs.iter().any(|input| input.can_fail),
             is_declared_decimal,
-            ..Self::leaf(Body::Computed(evaluate), data_type, place)
+            ..Self::leaf(Body::Computed(evaluate), data_type, position)
         }
     }
 
@@ -187,8 +187,8 @@ impl Node {
         Self { is_declared_decimal: self.class() == Class::Decimal, ..self }
     }
 
-    pub fn with_origin(self, origin: Origin) -> Self {
-        Self { origin, ..self }
+    pub fn with_typing(self, typing: Typing) -> Self {
+        Self { typing, ..self }
     }
 
     pub fn class(&self) -> Class {
@@ -196,7 +196,7 @@ impl Node {
     }
 
     pub fn is_untyped(&self) -> bool {
-        matches!(self.origin, Origin::Untyped(_))
+        matches!(self.typing, Typing::Untyped(_))
     }
 
     /// A constant's one row.
@@ -223,28 +223,16 @@ impl Node {
     }
 
     /// For messages.
-    pub fn described(&self) -> String {
+    pub fn description(&self) -> String {
         let kind = if self.is_untyped() { "untyped text".into() } else { self.data_type.to_string() };
         self.name.as_ref().map_or(kind.clone(), |name| format!("{name} ({kind})"))
     }
 
     /// The error for a value of this node that does not parse.
     pub fn unparsed(&self, unparsed: Unparsed) -> Error {
-        match &self.origin {
-            Origin::Untyped(Some((side, column))) => unparsed.in_column(*side, column),
-            _ => self.place.data(unparsed.cause()),
+        match &self.typing {
+            Typing::Untyped(Some((side, column))) => unparsed.in_column(*side, column),
+            _ => self.position.data(unparsed.cause()),
         }
     }
-}
-
-/// Refuses `operator` between two untyped columns, where text order or a guess would silently be wrong.
-pub(super) fn check_not_both_untyped(a: &Node, operator: &str, b: &Node) -> Result<()> {
-    if !(a.is_untyped() && b.is_untyped()) {
-        return Ok(());
-    }
-    let [x, y] = [a, b].map(|node| node.name.as_deref().unwrap_or("..."));
-    Err(a.place.invalid(format!(
-        "both sides of {operator} are untyped text, in which 9 comes after 10; say what they are, as in \
-         CAST({x} AS DECIMAL) {operator} CAST({y} AS DECIMAL), or with DATE, TIMESTAMP or TEXT"
-    )))
 }

@@ -20,9 +20,9 @@ pub(super) enum Relation {
 }
 
 /// Finds the rows in a relation. Bits of NULL rows are arbitrary.
-pub(super) type Kernel = fn(&Operand, Relation, &Operand) -> Result<BooleanBuffer>;
+pub(super) type CompareFn = fn(&Operand, Relation, &Operand) -> Result<BooleanBuffer>;
 
-pub(super) fn kernel_for(data_type: &DataType) -> Kernel {
+pub(super) fn kernel_for(data_type: &DataType) -> CompareFn {
     match (data_type, data_type.primitive_width()) {
         (DataType::Float64, _) => numbers::<f64>,
         (DataType::Float32, _) => numbers::<f32>,

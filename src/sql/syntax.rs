@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use super::place::{Place, Source};
+use super::position::{Expression, Position};
 use crate::Result;
 
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 /// A chain of operators parses to a tree as deep as it is long, which is dropped by recursion.
-const MOST_OPERATORS: usize = 5_000;
-const MOST_NESTING: usize = 100;
+const MAX_OPERATORS: usize = 5_000;
+const MAX_NESTING: usize = 100;
 /// The parser takes some 20 KiB of stack for each level of nesting, which a host's thread may not have.
 /// Beyond this many tokens it gets a thread of its own.
-const MOST_TOKENS_ON_HOST_STACK: usize = 24;
+const MAX_TOKENS_ON_HOST_STACK: usize = 24;
 const PARSER_STACK: usize = 16 << 20;
 
 pub(super) const DISTINCT_FROM: &str = "IS DISTINCT FROM";
@@ -85,9 +85,9 @@ const KEYWORDS: &[Keyword] = {
 };
 
 #[derive(Debug)]
-struct Conditions;
+struct ExpressionDialect;
 
-impl Dialect for Conditions {
+impl Dialect for ExpressionDialect {
     fn is_identifier_start(&self, letter: char) -> bool {
         letter.is_alphabetic() || letter == '_'
     }
@@ -107,22 +107,22 @@ impl Dialect for Conditions {
     }
 }
 
-pub(super) fn parse(source: &Arc<Source>) -> Result<Expr> {
-    let start = Place::start(source);
-    if source.sql.len() > MOST_BYTES {
+pub(super) fn parse(source: &Arc<Expression>) -> Result<Expr> {
+    let start = Position::start(source);
+    if source.sql.len() > MAX_BYTES {
         return Err(start.invalid("an expression may be at most 4 MiB long"));
     }
-    let tokens = Tokenizer::new(&Conditions, &source.sql).tokenize_with_location();
+    let tokens = Tokenizer::new(&ExpressionDialect, &source.sql).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| start.moved_to(error.location).invalid(error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     keep_own_keywords(&mut tokens);
-    if let Some(token) = operators(&tokens).nth(MOST_OPERATORS) {
+    if let Some(token) = operators(&tokens).nth(MAX_OPERATORS) {
         let cause =
-            format!("an expression may have at most {MOST_OPERATORS} operators; a list after IN has none");
+            format!("an expression may have at most {MAX_OPERATORS} operators; a list after IN has none");
         return Err(start.moved_to(token.span.start).invalid(cause));
     }
-    let tokens = respell_distinct(tokens);
-    if tokens.len() <= MOST_TOKENS_ON_HOST_STACK {
+    let tokens = fuse_distinct(tokens);
+    if tokens.len() <= MAX_TOKENS_ON_HOST_STACK {
         return parse_tokens(tokens, &start);
     }
     std::thread::scope(|scope| {
@@ -135,17 +135,56 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Expr> {
     })
 }
 
-fn parse_tokens(tokens: Vec<TokenWithSpan>, start: &Place) -> Result<Expr> {
+/// The expressions directly inside `expr`, in the order of the text. `None` for syntax that is not supported.
+pub(super) fn operands(expr: &Expr) -> Option<Vec<&Expr>> {
+    Some(match expr {
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_) | Expr::TypedString(_) => {
+            Vec::new()
+        }
+        Expr::Interval(interval) => vec![&interval.value],
+        Expr::Nested(expr)
+        | Expr::UnaryOp { expr, .. }
+        | Expr::Cast { expr, .. }
+        | Expr::IsNull(expr)
+        | Expr::IsNotNull(expr)
+        | Expr::IsUnknown(expr)
+        | Expr::IsNotUnknown(expr)
+        | Expr::IsTrue(expr)
+        | Expr::IsNotTrue(expr)
+        | Expr::IsFalse(expr)
+        | Expr::IsNotFalse(expr) => vec![expr],
+        Expr::BinaryOp { left, right, .. } => vec![left, right],
+        Expr::Like { expr, pattern, .. } | Expr::ILike { expr, pattern, .. } => vec![expr, pattern],
+        Expr::Between { expr, low, high, .. } => vec![expr, low, high],
+        Expr::InList { expr, list, .. } => std::iter::once(&**expr).chain(list).collect(),
+        Expr::Case { operand, conditions, else_result, .. } => {
+            let branches = conditions.iter().flat_map(|branch| [&branch.condition, &branch.result]);
+            operand.as_deref().into_iter().chain(branches).chain(else_result.as_deref()).collect()
+        }
+        Expr::Function(function) => {
+            let FunctionArguments::List(list) = &function.args else { return Some(Vec::new()) };
+            let plain = list.args.iter().filter_map(|argument| match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+                _ => None,
+            });
+            plain.collect()
+        }
+        _ => return None,
+    })
+}
+
+fn parse_tokens(tokens: Vec<TokenWithSpan>, start: &Position) -> Result<Expr> {
     let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser =
-        Parser::new(&Conditions).with_recursion_limit(MOST_NESTING + 1).with_tokens_with_locations(tokens);
+    let mut parser = Parser::new(&ExpressionDialect)
+        .with_recursion_limit(MAX_NESTING + 1)
+        .with_tokens_with_locations(tokens);
     let parsed = parser.parse_expr().and_then(|expr| match parser.peek_token_ref() {
         next if next.token == Token::EOF => Ok(expr),
         next => parser.expected_ref("an operator or the end", next),
     });
     parsed.map_err(|error| match error {
         ParserError::RecursionLimitExceeded => {
-            start.invalid(format!("an expression may be nested at most {MOST_NESTING} deep"))
+            start.invalid(format!("an expression may be nested at most {MAX_NESTING} deep"))
         }
         ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
             let (cause, at) = split_location(&message).unwrap_or((&message, end));
@@ -156,10 +195,10 @@ fn parse_tokens(tokens: Vec<TokenWithSpan>, start: &Place) -> Result<Expr> {
     })
 }
 
-/// The parser gives its place only as the end of its message.
+/// The parser gives its position only as the end of its message.
 fn split_location(message: &str) -> Option<(&str, Location)> {
-    let (cause, place) = message.rsplit_once(" at Line: ")?;
-    let (line, column) = place.split_once(", Column: ")?;
+    let (cause, position) = message.rsplit_once(" at Line: ")?;
+    let (line, column) = position.split_once(", Column: ")?;
     Some((cause, Location::new(line.parse().ok()?, column.parse().ok()?)))
 }
 
@@ -182,23 +221,23 @@ fn keep_own_keywords(tokens: &mut [TokenWithSpan]) {
 
 /// sqlparser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`. So it is given
 /// one-token operators instead, which take their operands as others do.
-fn respell_distinct(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+fn fuse_distinct(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     use Keyword::{DISTINCT, FROM, IS, NOT};
-    let mut respelt: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    let mut fused: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for token in tokens {
-        respelt.push(token);
+        fused.push(token);
         for (words, operator) in
             [(&[IS, DISTINCT, FROM][..], DISTINCT_FROM), (&[IS, NOT, DISTINCT, FROM], NOT_DISTINCT_FROM)]
         {
-            let Some(first) = respelt.len().checked_sub(words.len()) else { continue };
+            let Some(first) = fused.len().checked_sub(words.len()) else { continue };
             let is = |(token, keyword): (&TokenWithSpan, &Keyword)| matches!(&token.token, Token::Word(word) if word.keyword == *keyword);
-            if respelt[first..].iter().zip(words).all(is) {
-                respelt.truncate(first + 1);
-                respelt[first].token = Token::CustomBinaryOperator(operator.into());
+            if fused[first..].iter().zip(words).all(is) {
+                fused.truncate(first + 1);
+                fused[first].token = Token::CustomBinaryOperator(operator.into());
             }
         }
     }
-    respelt
+    fused
 }
 
 /// The tokens that may lengthen a chain. What follows a comma starts an item, as a sign or `DATE` does.

@@ -10,13 +10,13 @@ use super::*;
 use crate::{Error, ErrorKind, Side, UNTYPED};
 
 /// Named columns. Those whose name starts with `csv` are untyped.
-struct Table(Vec<(&'static str, ArrayRef)>);
+struct Sample(Vec<(&'static str, ArrayRef)>);
 
 macro_rules! table {
-    ($($name:ident: $array:expr),* $(,)?) => { Table(vec![$((stringify!($name), Arc::new($array) as ArrayRef)),*]) };
+    ($($name:ident: $array:expr),* $(,)?) => { Sample(vec![$((stringify!($name), Arc::new($array) as ArrayRef)),*]) };
 }
 
-impl Table {
+impl Sample {
     fn bind(&self, sql: &str) -> Result<Predicate> {
         Predicate::bind("condition", sql, &mut |parts| {
             let slot = self.0.iter().position(|(name, _)| Some(name) == parts.last());
@@ -124,14 +124,14 @@ fn random_test(random: &mut Rng, depth: u32) -> (String, Oracle) {
         );
     }
     let ((x, first), (y, second)) = (random_test(random, depth - 1), random_test(random, depth - 1));
-    let settles = random.i64(0..2);
-    let sql = format!("(NOT ({x} {} {y}))", ["AND", "OR"][settles as usize]);
+    let decides = random.i64(0..2);
+    let sql = format!("(NOT ({x} {} {y}))", ["AND", "OR"][decides as usize]);
     (
         sql,
         Box::new(move |row| {
             Ok(match first(row)? {
-                Some(x) if x == settles => Some(1 - x),
-                x => second(row)?.filter(|&y| y == settles || x.is_some()).map(|y| 1 - y),
+                Some(x) if x == decides => Some(1 - x),
+                x => second(row)?.filter(|&y| y == decides || x.is_some()).map(|y| 1 - y),
             })
         }),
     )
@@ -222,7 +222,7 @@ fn untyped_text_is_read_as_what_it_meets() {
         ("csv > 9", "TFT-"),
         ("i >= csv", "FTT-"),
         ("csv = f", "TTF-"),
-        ("csv = csv2", "TFF-"),
+        ("csv = CAST(csv2 AS TEXT)", "TFF-"),
         ("csv = '7'", "FFF-"),
         ("csv * 2 = 19", "TFF-"),
         ("csv + 0 = f", "TTF-"),
@@ -243,6 +243,80 @@ fn untyped_text_is_read_as_what_it_meets() {
             ("left.csv < right.csv2", "CAST(left.csv AS DECIMAL) < CAST(right.csv2 AS DECIMAL)"),
             ("csv + csv2 = 1", "CAST(csv AS DECIMAL) + CAST(csv2 AS DECIMAL)"),
         ],
+    );
+}
+
+#[test]
+fn untyped_values_that_are_equal_numbers_never_count_as_different() {
+    let table = table!(
+        csv: StringArray::from(vec![Some("a"), Some("10.5"), Some("105"), None, Some("10.50")]),
+        csv2: StringViewArray::from(vec!["b", "10.5", "1.05", "1", "1.05e1"]),
+        i: Int32Array::from(vec![0, 0, 0, 0, 1]),
+    );
+    for sql in [
+        "csv <> csv2",
+        "csv != csv2",
+        "NOT (csv = csv2)",
+        "NOT (i = 1 AND csv = csv2)",
+        "csv IS DISTINCT FROM csv2",
+        "NOT csv IS NOT DISTINCT FROM csv2",
+        "csv NOT IN ('x', csv2)",
+        "(csv = csv2) IS NOT TRUE",
+        "(csv = csv2) = FALSE",
+        "NULLIF(csv, csv2) IS NOT NULL",
+        "CASE WHEN csv = csv2 THEN FALSE ELSE TRUE END",
+        "CASE csv WHEN csv2 THEN 0 ELSE 1 END = 1",
+        "COALESCE(csv, '') <> COALESCE(csv2, '')",
+    ] {
+        table.fails(ErrorKind::Data, &[(sql, "\"10.50\" and \"1.05e1\" differ as text"), (sql, "--types")]);
+    }
+    assert_eq!(table.test("csv <> csv2").unwrap_err().bad_value().unwrap().value, "10.50");
+    table.check(&[("i = 0 AND csv <> csv2", "TFT-F"), ("CAST(csv AS TEXT) <> csv2", "TFT-T")]);
+    for sql in ["csv = csv2", "i > 1 OR (csv IN (csv2) AND csv IS NOT DISTINCT FROM csv2)"] {
+        assert_eq!(table.test(sql).unwrap(), [false, true, false, false, false], "{sql}");
+    }
+    for (x, y, are_equal) in
+        [("007", " 7", true), ("-0", "0.0", true), ("-1", "1", false), ("1e400", "1e401", false)]
+    {
+        let pair = table!(csv: StringArray::from(vec![x]), csv2: StringArray::from(vec![y]));
+        assert_eq!(pair.test("csv <> csv2").is_err(), are_equal, "{x} {y}");
+    }
+}
+
+#[test]
+fn untyped_text_is_not_ordered_against_quoted_numbers_or_other_dates() {
+    let table =
+        table!(csv: StringArray::from(vec!["2024-06-15", "n/a"]), text: StringArray::from(vec!["9", "1"]));
+    let numbers = ["10", "-1.5", "1e3", "1,5", "$1,000.00", "20240601"].map(|text| (text, "AS DECIMAL"));
+    let dates =
+        ["01.06.2024", "6/1/24 10:00", "2024/06/01", "2024-6-1", "06/2024", "1 Jun 2024", "June 1, 2024"];
+    for (text, cast) in
+        numbers.into_iter().chain(dates.map(|text| (text, "AS DATE"))).chain([("9:30", "AS TIME")])
+    {
+        for sql in
+            ["csv >= ?", "? < csv", "csv BETWEEN '' AND ?", "csv < CASE text WHEN '1' THEN 'a' ELSE ? END"]
+        {
+            let sql = sql.replace('?', &format!("'{text}'"));
+            table.fails(ErrorKind::Invalid, &[(&sql, cast), (&sql, "--types")]);
+        }
+    }
+    table.check(&[
+        ("csv >= '2024-06-01' AND csv < '2024-07' AND csv > '2024-06-01T10:00'", "TF"),
+        ("csv > 'A10' AND csv > '09:30' AND csv > '555-1234' AND csv > 'May'", "FT"),
+        ("text > '10' AND CAST(csv AS TEXT) > '10'", "TF"),
+    ]);
+    let day_first = table!(csv: StringArray::from(vec!["2024-06-15", "15.06.2024"]));
+    assert_eq!(day_first.test("csv >= '2024-06-01'").unwrap_err().bad_value().unwrap().value, "15.06.2024");
+    day_first.check(&[("csv LIKE '%-%' AND '2024-06-01' < csv", "TF")]);
+}
+
+#[test]
+fn only_column_names_are_renamed() {
+    let sql = "CASE é WHEN t.\"a\"\"b\" THEN abs(date) END::date -- c\n IN (hour, INTERVAL '1' hour, DATE 'x') OR `d` LIKE e";
+    let rename = &mut |parts: &[&str]| Ok((parts != ["e"]).then(|| format!("<{}>", parts.join("|"))));
+    assert_eq!(
+        rename_columns::<Error>("filter", sql, rename).unwrap(),
+        "CASE <é> WHEN <t|a\"b> THEN abs(<date>) END::date -- c\n IN (<hour>, INTERVAL '1' hour, DATE 'x') OR <d> LIKE e"
     );
 }
 
@@ -347,7 +421,7 @@ fn like_agrees_with_backtracking() {
 }
 
 #[test]
-fn bad_expressions_are_refused_with_place_and_cause() {
+fn bad_expressions_are_refused_with_position_and_cause() {
     table!(a: Int64Array::from(vec![1])).fails(
         ErrorKind::Invalid,
         &[
@@ -373,7 +447,7 @@ fn a_decimal_becomes_the_nearest_float() {
     let texts: ArrayRef = Arc::new(StringArray::from(texts));
     for scale in [3, 18, 30] {
         let decimals = arrow_cast::cast(&texts, &arrow_schema::DataType::Decimal128(38, scale)).unwrap();
-        let table = Table(vec![("exact", decimals), ("text", texts.clone())]);
+        let table = Sample(vec![("exact", decimals), ("text", texts.clone())]);
         for to in ["DOUBLE", "REAL"] {
             table.check(&[(&format!("CAST(exact AS {to}) = CAST(text AS {to})"), &"T".repeat(texts.len()))]);
         }

@@ -78,6 +78,15 @@ impl<'a> Digits<'a> {
     }
 }
 
+/// Whether both texts are numbers, and the same one.
+pub(crate) fn are_equal_numbers(a: &str, b: &str) -> bool {
+    let Some((a, b)) = Digits::read(a.trim_ascii()).zip(Digits::read(b.trim_ascii())) else { return false };
+    // The first test rules out most pairs without allocating.
+    a.all().filter(|&digit| digit != 0).eq(b.all().filter(|&digit| digit != 0))
+        && a.significant() == b.significant()
+        && (a.negative == b.negative || a.all().all(|digit| digit == 0))
+}
+
 pub(super) fn signed(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),

@@ -27,6 +27,7 @@ pub(crate) use common::{common_type, holding_both};
 use convert::{Floats, convert};
 pub(crate) use convert::{cast, shown};
 pub(crate) use decode::{decode, gather, too_large};
+pub(crate) use digits::are_equal_numbers;
 pub(crate) use nesting::{MOST_LEVELS, check_nesting, child_types};
 pub(crate) use parse::{Unparsed, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;

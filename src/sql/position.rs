@@ -9,20 +9,20 @@ use sqlparser::tokenizer::Location;
 use crate::Error;
 
 /// An expression as it was given.
-pub(super) struct Source {
+pub(super) struct Expression {
     pub option: String,
     pub sql: String,
 }
 
 /// The start of a part of an expression.
 #[derive(Clone)]
-pub(super) struct Place {
-    source: Arc<Source>,
+pub(super) struct Position {
+    source: Arc<Expression>,
     at: Location,
 }
 
-impl Place {
-    pub fn start(source: &Arc<Source>) -> Self {
+impl Position {
+    pub fn start(source: &Arc<Expression>) -> Self {
         Self { source: source.clone(), at: Location::new(1, 1) }
     }
 
@@ -50,12 +50,12 @@ impl Place {
     }
 
     fn message(&self, cause: impl Display) -> String {
-        const MOST_SHOWN: usize = 40;
-        let (Source { option, sql }, Location { line, column }) = (&*self.source, self.at);
+        const MAX_SHOWN: usize = 40;
+        let (Expression { option, sql }, Location { line, column }) = (&*self.source, self.at);
         let text = sql.lines().nth(line.saturating_sub(1) as usize).unwrap_or("");
         let mut rest = text.chars().skip(column.saturating_sub(1) as usize);
         let shown: String =
-            rest.by_ref().take(MOST_SHOWN).map(|c| if c.is_control() { ' ' } else { c }).collect();
+            rest.by_ref().take(MAX_SHOWN).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let more = if rest.next().is_some() { "..." } else { "" };
         let line = if sql.trim_end().contains('\n') { format!("line {line}, ") } else { String::new() };
         let shown = if shown.is_empty() { "the end".into() } else { format!("`{shown}{more}`") };
