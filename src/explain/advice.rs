@@ -21,7 +21,12 @@ pub(super) struct Setting {
     pub sharers: u64,
 }
 
-pub(super) fn advice(options: &Options, stats: &Stats, setting: Setting) -> Vec<String> {
+pub(super) fn advice(
+    options: &Options,
+    stats: &Stats,
+    setting: Setting,
+    limit_for: &dyn Fn(u64) -> u64,
+) -> Vec<String> {
     if stats.phase != Phase::Done {
         return Vec::new();
     }
@@ -47,7 +52,8 @@ pub(super) fn advice(options: &Options, stats: &Stats, setting: Setting) -> Vec<
     let needed = stats.needed_memory_bytes;
     if stats.spilled_bytes > 0 && needed > stats.memory_limit && needed / NEAR_LIMIT <= stats.memory_limit {
         // Whole mebibytes, rounded up, so that the size can be typed as it is shown.
-        let (spilled, limit) = (size(stats.spilled_bytes), (needed * setting.sharers).div_ceil(1 << 20));
+        let (spilled, limit) =
+            (size(stats.spilled_bytes), limit_for(needed * setting.sharers).div_ceil(1 << 20));
         lines.push(format!(
             "{spilled} went to disk; a `memory_limit` of {limit}MiB would keep the join in memory"
         ));

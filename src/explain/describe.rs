@@ -11,8 +11,8 @@ use crate::{JoinKind, Options, Phase, Stats};
 const MASTER: u64 = 0;
 const FIRST_WORKER: u64 = 2;
 
-pub(super) fn plan(lineage: &Lineage, with_figures: bool) -> Plan {
-    let mut describer = Describer { with_figures, next_fragment: FIRST_WORKER };
+pub(super) fn plan(lineage: &Lineage, with_figures: bool, limit_for: &dyn Fn(u64) -> u64) -> Plan {
+    let mut describer = Describer { with_figures, limit_for, next_fragment: FIRST_WORKER };
     describer.node(lineage, Consumer { fragment: MASTER, is_caller: true, sharers: 1 })
 }
 
@@ -25,12 +25,13 @@ struct Consumer {
     sharers: u64,
 }
 
-struct Describer {
+struct Describer<'a> {
     with_figures: bool,
+    limit_for: &'a dyn Fn(u64) -> u64,
     next_fragment: u64,
 }
 
-impl Describer {
+impl Describer<'_> {
     fn node(&mut self, lineage: &Lineage, consumer: Consumer) -> Plan {
         match lineage {
             Lineage::Join(join) => self.join(join, consumer),
@@ -103,7 +104,7 @@ impl Describer {
                 has_reusable_table: table.is_some(),
                 sharers: consumer.sharers,
             };
-            plan.advice = advice(options, &stats, setting);
+            plan.advice = advice(options, &stats, setting, self.limit_for);
             plan.figures = Some(stats);
         }
         plan

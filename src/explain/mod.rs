@@ -19,12 +19,18 @@ pub struct Explainer(Arc<Lineage>);
 impl Explainer {
     /// The plan of the join, and of the joins that feed it.
     pub fn explain(&self) -> Plan {
-        describe::plan(&self.0, false)
+        describe::plan(&self.0, false, &|bytes| bytes)
     }
 
     /// The plan with each join's figures so far, and advice for those that have ended.
     pub fn analyze(&self) -> Plan {
-        describe::plan(&self.0, true)
+        self.analyze_within(&|bytes| bytes)
+    }
+
+    /// For a caller that keeps a part of its users' memory limit: `limit_for` gives theirs from the join's.
+    #[doc(hidden)]
+    pub fn analyze_within(&self, limit_for: &dyn Fn(u64) -> u64) -> Plan {
+        describe::plan(&self.0, true, limit_for)
     }
 
     /// As [`Joined::stats`].

@@ -6,20 +6,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use mimalloc::MiMalloc;
 
-static SPEED_FIRST: AtomicBool = AtomicBool::new(false);
+static USES_MIMALLOC: AtomicBool = AtomicBool::new(false);
 
 #[global_allocator]
 static HEAP: Heap = Heap;
 
 /// From now on, new blocks come from mimalloc.
-pub fn trade_memory_for_speed() {
-    SPEED_FIRST.store(true, Ordering::Relaxed);
+pub fn use_mimalloc() {
+    USES_MIMALLOC.store(true, Ordering::Relaxed);
+}
+
+/// Makes the system's allocator give large blocks back at once. glibc would raise these thresholds after each
+/// such block, up to 32 MiB, and every thread's arena would then keep a long row's worth of free memory.
+pub fn release_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes two numbers, and changes only how later blocks are obtained.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
 }
 
 struct Heap;
 
 fn current() -> &'static dyn GlobalAlloc {
-    if SPEED_FIRST.load(Ordering::Relaxed) { &MiMalloc } else { &System }
+    if USES_MIMALLOC.load(Ordering::Relaxed) { &MiMalloc } else { &System }
 }
 
 fn owner(block: *mut u8) -> &'static dyn GlobalAlloc {

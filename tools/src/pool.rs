@@ -1,57 +1,48 @@
-//! The threads that decode and encode files around the join.
+//! Tasks that decode and encode files around the join, run by rayon.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, Sender, select_biased};
+use crossbeam_channel::Receiver;
+use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
-type Work = Box<dyn FnOnce() + Send>;
-
-/// A queue of tasks. A thread that waits for one runs others meanwhile, so no worker is needed.
+/// A rayon pool of which the thread that made it is a member. `None` if that is the only thread.
 #[derive(Clone)]
-pub struct Pool {
-    add: Sender<Work>,
-    queue: Receiver<Work>,
-}
+pub struct Pool(Option<Arc<ThreadPool>>);
 
 /// A result that is being computed.
-pub struct Task<T> {
-    result: Receiver<Result<T>>,
-    pool: Pool,
-}
+pub struct Task<T>(Receiver<Result<T>>);
 
 impl Pool {
-    pub fn new(workers: usize) -> Result<Self> {
-        let (add, queue) = crossbeam_channel::unbounded::<Work>();
-        for _ in 0..workers {
-            let queue = queue.clone();
-            let worker = std::thread::Builder::new().name("keyweld-files".into());
-            worker.spawn(move || queue.iter().for_each(|work| work())).context("cannot start a thread")?;
-        }
-        Ok(Self { add, queue })
+    /// `threads` counts the calling thread, which runs tasks while it waits for one.
+    pub fn new(threads: usize) -> Result<Self> {
+        let builder = ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
+        let build = || builder.thread_name(|_| "keyweld-files".into()).build().map(Arc::new);
+        Ok(Self((threads > 1).then(build).transpose().context("cannot start a thread")?))
     }
 
     pub fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
-        let (done, result) = crossbeam_channel::bounded(1);
-        // Nobody listens for the result if the join has ended early.
-        let work = move || drop(done.send(contain(work)));
-        self.add.send(Box::new(work)).expect("the pool holds a receiver");
-        Task { result, pool: self.clone() }
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        // Nobody listens for the result if the join has failed.
+        let run = move || drop(sender.send(contain(work)));
+        match &self.0 {
+            Some(pool) => pool.spawn_fifo(run),
+            None => run(),
+        }
+        Task(receiver)
     }
 }
 
 impl<T> Task<T> {
     pub fn is_done(&self) -> bool {
-        !self.result.is_empty()
+        !self.0.is_empty()
     }
 
     pub fn wait(self) -> Result<T> {
-        loop {
-            select_biased! {
-                recv(self.result) -> result => return result?,
-                recv(self.pool.queue) -> work => work?(),
-            }
-        }
+        // Once no task is queued, another thread is running this one, so blocking is safe.
+        while !self.is_done() && rayon::yield_now() == Some(Yield::Executed) {}
+        self.0.recv()?
     }
 }
 
@@ -61,4 +52,32 @@ pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         Err(anyhow!("{}", text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("internal error")))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn tasks_end_on_at_most_the_given_threads_whoever_waits() {
+        for threads in 1..=3 {
+            let check = move || {
+                let pool = Pool::new(threads).unwrap();
+                let spawn = || Vec::from_iter((0..200).map(|_| pool.spawn(|| Ok(thread::current().id()))));
+                let wait =
+                    |tasks: Vec<Task<_>>| Vec::from_iter(tasks.into_iter().map(|task| task.wait().unwrap()));
+                let (own, foreign) = (wait(spawn()), spawn());
+                let foreign = thread::spawn(move || wait(foreign)).join().unwrap();
+                assert!(
+                    HashSet::<_>::from_iter([own, foreign, vec![thread::current().id()]].concat()).len()
+                        <= threads
+                );
+                assert_eq!(pool.spawn::<()>(|| panic!("damaged")).wait().unwrap_err().to_string(), "damaged");
+            };
+            thread::spawn(check).join().unwrap();
+        }
+    }
 }

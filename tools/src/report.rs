@@ -7,8 +7,8 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// Work that ends sooner shows no bar.
-const PATIENCE: Duration = Duration::from_millis(700);
-const MOST_EXCERPT_CHARS: usize = 80;
+const PROGRESS_DELAY: Duration = Duration::from_millis(700);
+const MAX_EXCERPT_CHARS: usize = 80;
 
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
@@ -47,7 +47,7 @@ pub fn printable(text: &str) -> String {
 /// The start of a user's text, for a message.
 pub fn excerpt(text: &str) -> String {
     let text = text.trim_end_matches('\r');
-    match text.char_indices().nth(MOST_EXCERPT_CHARS) {
+    match text.char_indices().nth(MAX_EXCERPT_CHARS) {
         Some((end, _)) => format!("`{}`...", printable(&text[..end])),
         None => format!("`{}`", printable(text)),
     }
@@ -68,7 +68,7 @@ pub fn start_progress(total: Option<u64>, unit: &str) {
     PROGRESS.set_style(style.expect("the template is valid"));
     total.inspect(|&total| PROGRESS.set_length(total));
     std::thread::spawn(|| {
-        std::thread::sleep(PATIENCE);
+        std::thread::sleep(PROGRESS_DELAY);
         if !PROGRESS.is_finished() {
             PROGRESS.set_draw_target(ProgressDrawTarget::stderr());
             PROGRESS.enable_steady_tick(Duration::from_millis(200));

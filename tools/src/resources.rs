@@ -8,15 +8,17 @@ use keyweld::{Options, Settings};
 
 use crate::pool::Pool;
 
-const LEAST_MEMORY_LIMIT: u64 = 8 << 20;
-/// From here on, what a fast allocator keeps in hand is a small part of the limit.
-const ROOMY_MEMORY_LIMIT: u64 = 4 << 30;
+const MIN_MEMORY_LIMIT: u64 = 8 << 20;
+/// From here on, the free memory that mimalloc keeps is a small part of the limit.
+const FAST_HEAP_MEMORY_LIMIT: u64 = 4 << 30;
 /// Enough for a few Parquet row groups on the way in and on the way out.
 const FILE_BYTES_PER_THREAD: usize = 128 << 20;
-const MOST_FILE_BYTES: usize = 2 << 30;
-const LEAST_CHUNK_BYTES: usize = 32 << 10;
-const MOST_CHUNK_BYTES: usize = 1 << 20;
-/// A chunk of text, the places of its fields and its columns are in memory together.
+/// The files take at most one part in this many of the memory limit.
+const FILE_SHARE: u64 = 4;
+const MAX_FILE_BYTES: usize = 2 << 30;
+const MIN_CHUNK_BYTES: usize = 32 << 10;
+const MAX_CHUNK_BYTES: usize = 1 << 20;
+/// A chunk of text, the offsets of its fields and its columns are in memory together.
 const CHUNK_GROWTH: usize = 4;
 
 /// What the readers and the writer may use.
@@ -27,6 +29,8 @@ pub struct Resources {
     pub threads: usize,
     /// The bytes that may be on their way in, and again on their way out.
     pub buffer_bytes: usize,
+    /// What the files take when the memory limit is large.
+    max_file_bytes: usize,
 }
 
 impl Resources {
@@ -41,21 +45,29 @@ impl Resources {
             options.threads = Some(for_join);
             threads = allowed - for_join + 1;
         }
-        if options.memory_limit.is_none_or(|limit| limit >= ROOMY_MEMORY_LIMIT) {
-            crate::allocator::trade_memory_for_speed();
+        if options.memory_limit.is_none_or(|limit| limit >= FAST_HEAP_MEMORY_LIMIT) {
+            crate::allocator::use_mimalloc();
+        } else {
+            crate::allocator::release_large_blocks();
         }
-        let mut bytes = (FILE_BYTES_PER_THREAD * threads).min(MOST_FILE_BYTES);
+        let max_file_bytes = (FILE_BYTES_PER_THREAD * threads).min(MAX_FILE_BYTES);
+        let mut bytes = max_file_bytes;
         if let Some(limit) = &mut options.memory_limit {
             ensure!(
-                *limit >= LEAST_MEMORY_LIMIT,
-                "the memory limit of {limit} bytes is below the least, 8MiB"
+                *limit >= MIN_MEMORY_LIMIT,
+                "the memory limit of {limit} bytes is below the minimum, 8MiB"
             );
-            bytes = bytes.min(usize::try_from(*limit / 4).unwrap_or(usize::MAX));
+            bytes = bytes.min(usize::try_from(*limit / FILE_SHARE).unwrap_or(usize::MAX));
             *limit -= bytes as u64;
         }
         let buffer_bytes = bytes / 2;
-        let threads = threads.min(buffer_bytes / (2 * CHUNK_GROWTH * LEAST_CHUNK_BYTES));
-        Ok(Self { pool: Pool::new(threads - 1)?, threads, buffer_bytes })
+        let threads = threads.min(buffer_bytes / (2 * CHUNK_GROWTH * MIN_CHUNK_BYTES));
+        Ok(Self { pool: Pool::new(threads)?, threads, buffer_bytes, max_file_bytes })
+    }
+
+    /// The `--memory-limit` that leaves `join_bytes` for the join.
+    pub fn limit_for(&self, join_bytes: u64) -> u64 {
+        join_bytes + join_bytes.div_ceil(FILE_SHARE - 1).min(self.max_file_bytes as u64)
     }
 
     /// How many short tasks a stream keeps under way, so that no thread runs out.
@@ -65,7 +77,7 @@ impl Resources {
 
     /// How much text one task decodes.
     pub fn chunk_bytes(&self) -> usize {
-        (self.buffer_bytes / (self.depth() * CHUNK_GROWTH)).clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES)
+        (self.buffer_bytes / (self.depth() * CHUNK_GROWTH)).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES)
     }
 }
 

@@ -10,7 +10,7 @@ use keyweld::{JoinKind, Kernel, Options, Side};
 use super::usage;
 use super::values::{self, List, items, one_of};
 use crate::format::{Format, Layout};
-use crate::plan::{ColumnType, JoinPlan, Wishes};
+use crate::plan::{ColumnType, JoinPlan, PlanOptions};
 use crate::read::{Conversion, ReadOptions, Source};
 use crate::resources::Resources;
 use crate::write::{Codec, Target};
@@ -164,7 +164,11 @@ impl PairArgs {
         let left = open(paths[0], &options.left_on, self.left_format, self.left_encoding)?;
         let right = open(paths[1], &options.right_on, self.right_format, self.right_encoding)?;
         let keys = Conversion { trim: self.matching.trim, fold_case: self.matching.ignore_case };
-        JoinPlan::new([left, right], options, &Wishes { keys, types: &self.reading.types(), typed_output })
+        JoinPlan::new(
+            [left, right],
+            options,
+            &PlanOptions { keys, types: &self.reading.types(), typed_output },
+        )
     }
 }
 

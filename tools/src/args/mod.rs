@@ -12,7 +12,7 @@ use clap::{Args, Parser, Subcommand};
 pub use groups::WriteArgs;
 use groups::{PairArgs, ResourceArgs};
 pub use hierarchy::HierarchyArgs;
-pub use tune::{KeyType, Shape, TuneArgs};
+pub use tune::{KeyType, TuneArgs, WorkloadShape};
 
 const JOIN_EXAMPLES: &str = "\
 Examples:

@@ -18,7 +18,7 @@ Examples:
   Compare only some values:
     keyweld tune --probe-rows 400000 --try prefetch=0,16,64 --try kernel=portable --seconds 2";
 
-const MOST_ROWS: u64 = 1 << 32;
+const MAX_ROWS: u64 = 1 << 32;
 
 #[derive(Args)]
 pub struct TuneArgs {
@@ -27,7 +27,7 @@ pub struct TuneArgs {
     pub left: Option<PathBuf>,
     /// The right file
     pub right: Option<PathBuf>,
-    /// The time budget of the search
+    /// The time budget of the search. A join that is too slow for it is sampled
     #[arg(long, alias = "budget", default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
     pub seconds: u32,
     /// Try these values, and no other knobs. The knobs are threads, partitions, batch-rows, prefetch,
@@ -44,7 +44,7 @@ pub struct TuneArgs {
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
     pub sample_size: u64,
     #[command(flatten)]
-    pub shape: Shape,
+    pub shape: WorkloadShape,
     #[command(flatten)]
     pub pair: PairArgs,
     #[command(flatten)]
@@ -54,12 +54,12 @@ pub struct TuneArgs {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Generated workload")]
 #[group(conflicts_with = "left")]
-pub struct Shape {
+pub struct WorkloadShape {
     /// Rows of the right side
-    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..MOST_ROWS))]
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..MAX_ROWS))]
     pub build_rows: u64,
     /// Rows of the left side
-    #[arg(long, value_name = "N", default_value_t = 4_000_000, value_parser = value_parser!(u64).range(1..MOST_ROWS))]
+    #[arg(long, value_name = "N", default_value_t = 4_000_000, value_parser = value_parser!(u64).range(1..MAX_ROWS))]
     pub probe_rows: u64,
     /// The kind of key
     #[arg(long, value_name = "TYPE", default_value = "int")]

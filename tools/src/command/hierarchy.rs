@@ -24,12 +24,13 @@ pub fn hierarchy(args: &HierarchyArgs) -> Result<()> {
     let mut plan = HierarchyPlan::open(hierarchy, query, &args.reading.options(), &resources)?;
     plan.prepare(&args.reading.types(), target.as_ref().is_some_and(Target::is_typed))?;
 
+    let scans = Vec::from_iter(plan.tables.iter().map(|table| table.scan(&resources)));
     let joined = plan.hierarchy.join(&plan.query, &options, |definition| {
-        let table = plan.table(&definition.alias()).expect("every table of the query is open");
-        Ok(table.batches(&resources).into_input())
+        let at = plan.position(&definition.alias()).expect("every table of the query is open");
+        Ok(scans[at].input(|_| {}))
     })?;
     let columns = OutputColumns::all(joined.schema());
-    let mut run = Run { joined, tables: &plan.tables, columns, locate: &|error| plan.locate(error) };
+    let mut run = Run { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
     run.finish(&args.writing, target, &resources)?;
     if !args.writing.explain && report::on_terminal() {
         report::say(&summary::rows_and_time(run.joined.stats().output_rows, start.elapsed()));

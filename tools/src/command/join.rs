@@ -25,13 +25,14 @@ pub fn join(args: &JoinArgs) -> Result<()> {
     let plan = args.pair.plan(paths, options, target.as_ref().is_some_and(Target::is_typed), &resources)?;
 
     let samples = [0, 1].map(|side| KeySample::new(plan.keys.iter().map(|key| key[side]).collect()));
+    let scans = plan.tables.each_ref().map(|table| table.scan(&resources));
     let [left, right] = [0, 1].map(|side| {
         let sample = samples[side].clone();
-        plan.tables[side].batches(&resources).watched_by(move |batch| sample.offer(batch)).into_input()
+        scans[side].input(move |batch| sample.offer(batch))
     });
     let joined = keyweld::join(left, right, &plan.options)?;
     let columns = plan.output(&joined.schema())?;
-    let mut run = Run { joined, tables: &plan.tables, columns, locate: &|error| plan.locate(error) };
+    let mut run = Run { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
     run.finish(&args.writing, target, &resources)?;
     if !args.writing.explain {
         summary::print(&run.joined.stats(), &plan, &samples, start.elapsed());

@@ -8,7 +8,8 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use keyweld::Joined;
 
 use crate::args::WriteArgs;
-use crate::plan::{OutputColumns, Table};
+use crate::plan::OutputColumns;
+use crate::read::Scan;
 use crate::report;
 use crate::resources::Resources;
 use crate::write::Target;
@@ -16,7 +17,7 @@ use crate::write::Target;
 /// A join that is ready to run.
 pub struct Run<'a> {
     pub joined: Joined,
-    pub tables: &'a [Table],
+    pub scans: &'a [Scan],
     pub columns: OutputColumns,
     /// Adds the file and the line to an error.
     pub locate: &'a dyn Fn(keyweld::Error) -> anyhow::Error,
@@ -29,14 +30,17 @@ impl Run<'_> {
             return print(&self.joined.explain(), args);
         }
         if !target.as_ref().is_some_and(Target::scrolls) {
-            report::start_progress(self.tables.iter().map(|table| table.source.rows).sum(), "rows read");
+            report::start_progress(self.scans.iter().map(|scan| scan.source().rows).sum(), "rows read");
         }
         match target {
             Some(target) => self.write(target, resources)?,
             None => drop(self.count_rows()?),
         }
         report::end_progress();
-        if args.analyze { print(&self.joined.analyze(), args) } else { Ok(()) }
+        if args.analyze {
+            print(&self.joined.explainer().analyze_within(&|bytes| resources.limit_for(bytes)), args)?;
+        }
+        Ok(())
     }
 
     fn write(&mut self, target: Target, resources: &Resources) -> Result<()> {
@@ -48,15 +52,24 @@ impl Run<'_> {
             return output.finish();
         }
         let mut output = target.start(self.columns.schema.fields(), resources)?;
-        while let Some(batch) = self.joined.next_batch().map_err(self.locate)? {
+        while let Some(batch) = self.next_batch()? {
             output.add(self.columns.of(&batch)?)?;
         }
         output.finish()
     }
 
+    /// The result ends only once the inputs are known to be sound.
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let batch = self.joined.next_batch().map_err(self.locate)?;
+        if batch.is_none() {
+            self.scans.iter().try_for_each(Scan::finish)?;
+        }
+        Ok(batch)
+    }
+
     fn count_rows(&mut self) -> Result<i64> {
         let mut rows = 0;
-        while let Some(batch) = self.joined.next_batch().map_err(self.locate)? {
+        while let Some(batch) = self.next_batch()? {
             rows += batch.num_rows() as i64;
         }
         Ok(rows)

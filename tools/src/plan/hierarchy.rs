@@ -4,8 +4,7 @@ use anyhow::{Context, Result};
 use arrow_schema::DataType;
 use keyweld::{Hierarchy, HierarchyQuery, TableDef};
 
-use super::expression::{quoted, rewrite};
-use super::table::{ColumnType, Table, apply_types};
+use super::table::{ColumnType, InputTable, apply_types, split_name, sql_name};
 use crate::names;
 use crate::read::{ReadOptions, Source, number_type};
 use crate::resources::Resources;
@@ -13,8 +12,8 @@ use crate::resources::Resources;
 pub struct HierarchyPlan {
     pub hierarchy: Hierarchy,
     pub query: HierarchyQuery,
-    /// One for each of the query's.
-    pub tables: Vec<Table>,
+    /// The tables that the query names, in its order.
+    pub tables: Vec<InputTable>,
 }
 
 impl HierarchyPlan {
@@ -30,7 +29,7 @@ impl HierarchyPlan {
             let open = || {
                 let file = definition.file.as_ref().context("the schema gives it no `file`")?;
                 let mut table =
-                    Table::new(&definition.alias(), Source::open(file, &keys, reading, resources)?);
+                    InputTable::new(&definition.alias(), Source::open(file, &keys, reading, resources)?);
                 for key in &keys {
                     let at = table.find(key)?;
                     table.columns[at].field.set_name(key);
@@ -47,16 +46,20 @@ impl HierarchyPlan {
         Ok(if self.query.on.is_empty() { self.hierarchy.primary_key(name)? } else { self.query.on.clone() })
     }
 
-    /// Settles the columns' types, and which of them are decoded.
+    /// Decides the columns' types, and which of them are decoded.
     pub fn prepare(&mut self, types: &[ColumnType], typed_output: bool) -> Result<()> {
         apply_types(&mut self.tables, types)?;
         let mut needed: Vec<Vec<usize>> = vec![Vec::new(); self.tables.len()];
-        let conditions = self.hierarchy.tables.iter_mut().map(|definition| &mut definition.condition);
-        for sql in conditions.chain([&mut self.query.filter]).flatten() {
-            *sql = respell(sql, &self.tables, &mut needed)?;
+        for name in &self.query.tables {
+            if let Some(sql) = &mut self.hierarchy.table_mut(name)?.condition {
+                *sql = resolve_names("condition", sql, &self.tables, &mut needed)?;
+            }
+        }
+        if let Some(sql) = &mut self.query.filter {
+            *sql = resolve_names("filter", sql, &self.tables, &mut needed)?;
         }
         let has_floats = |key: &str| {
-            let is_float = |table: &Table| {
+            let is_float = |table: &InputTable| {
                 table.find(key).is_ok_and(|at| table.columns[at].field.data_type().is_floating())
             };
             self.tables.iter().any(is_float)
@@ -78,49 +81,58 @@ impl HierarchyPlan {
             if typed_output {
                 table.type_numbers();
             }
-            // JSON numbers stay as they were written, and are read as numbers where they meet one.
-            for column in table.columns.iter_mut().filter(|column| number_type(&column.field).is_some()) {
-                column.field.metadata_mut().insert(keyweld::UNTYPED.into(), "true".into());
-            }
             select(table, self.hierarchy.table_mut(name)?, needed)?;
         }
         Ok(())
     }
 
-    pub fn table(&self, alias: &str) -> Option<&Table> {
-        self.tables.iter().find(|table| table.alias == alias)
+    pub fn position(&self, alias: &str) -> Option<usize> {
+        self.tables.iter().position(|table| table.alias == alias)
     }
 
     /// Adds the file and the line to an error about one value.
     pub fn locate(&self, error: keyweld::Error) -> anyhow::Error {
         let place = error.bad_value().and_then(|bad| {
             let (alias, column) = bad.column.split_once('.')?;
-            Some(self.table(alias)?.place_of(column, &bad.value))
+            Some(self.tables[self.position(alias)?].location_of(column, &bad.value))
         });
         place.into_iter().fold(error.into(), anyhow::Error::context)
     }
 }
 
 /// `sql` with the exact names of its columns, which are added to what is `needed` of their tables.
-fn respell(sql: &str, tables: &[Table], needed: &mut [Vec<usize>]) -> Result<String> {
+/// JSON numbers are cast to the type that holds them.
+fn resolve_names(
+    option: &str,
+    sql: &str,
+    tables: &[InputTable],
+    needed: &mut [Vec<usize>],
+) -> Result<String> {
     let is_alias = |word: &str| tables.iter().any(|table| names::alike(&table.alias, word));
-    rewrite(sql, is_alias, |alias, typed| {
+    keyweld::rename_columns(option, sql, &mut |parts| {
+        let (alias, typed) = split_name(parts, is_alias);
         let mut found = Vec::new();
         for (table, needed) in tables.iter().zip(&mut *needed) {
             if alias.is_none_or(|alias| names::alike(&table.alias, alias)) {
-                let places = names::matches(&table.names(), typed);
-                found.extend(places.iter().map(|&at| table.columns[at].field.name()));
-                needed.extend(places);
+                let indices = names::matches(&table.names(), &typed);
+                found.extend(indices.iter().map(|&at| &table.columns[at].field));
+                needed.extend(indices);
             }
         }
-        Ok(match found[..] {
-            [name] if name != typed => Some(quoted(alias, name)),
-            _ => None,
+        let [field] = found[..] else { return Ok(None) };
+        let name = sql_name(alias, field.name());
+        // The column itself stays as it was written, for the output.
+        Ok(match number_type(field) {
+            Some(DataType::Decimal128(digits, scale) | DataType::Decimal256(digits, scale)) => {
+                Some(format!("CAST({name} AS DECIMAL({digits}, {scale}))"))
+            }
+            Some(exact) => Some(format!("CAST({name} AS {exact})")),
+            None => (*field.name() != typed).then_some(name),
         })
     })
 }
 
-fn select(table: &mut Table, definition: &mut TableDef, mut needed: Vec<usize>) -> Result<()> {
+fn select(table: &mut InputTable, definition: &mut TableDef, mut needed: Vec<usize>) -> Result<()> {
     let Some(select) = &mut definition.select else { return Ok(()) };
     for name in select {
         let at = table.find(name)?;

@@ -11,9 +11,8 @@ use arrow_array::RecordBatchReader;
 use arrow_schema::{DataType, Schema};
 use keyweld::{Input, JoinKind, Options, Side};
 
-use super::expression::{quoted, rewrite};
 use super::output::OutputColumns;
-use super::table::{ColumnType, Table, apply_types};
+use super::table::{ColumnType, InputTable, apply_types, split_name, sql_name};
 use crate::names;
 use crate::read::{Conversion, Source, is_json_text, is_text, number_type};
 
@@ -22,11 +21,11 @@ const RIGHT: usize = 1;
 /// Metadata by which an output column is traced to its input, in the trial plan.
 const ORIGIN: &str = "keyweld.origin";
 
-/// A table and one of its columns.
-type Place = (usize, usize);
+/// The index of a table, and of one of its columns.
+type ColumnRef = (usize, usize);
 
 /// What the user asked for beyond the library's options.
-pub struct Wishes<'a> {
+pub struct PlanOptions<'a> {
     pub keys: Conversion,
     pub types: &'a [ColumnType],
     pub typed_output: bool,
@@ -34,41 +33,43 @@ pub struct Wishes<'a> {
 
 pub struct JoinPlan {
     /// Left and right.
-    pub tables: [Table; 2],
+    pub tables: [InputTable; 2],
     pub options: Options,
     /// The left and the right column of each key.
     pub keys: Vec<[usize; 2]>,
-    /// Each with the place of the column that carries it.
-    originals: Vec<(Place, usize)>,
+    /// Each column that has an original, with the index of the hidden column that carries it.
+    originals: Vec<(ColumnRef, usize)>,
     /// For each output column, the originals that are written in its place.
     replaced: Vec<Vec<String>>,
 }
 
 /// An output column, and the input columns that its values come from.
-struct Shown {
+struct OutputColumn {
     name: String,
-    from: Vec<Place>,
+    from: Vec<ColumnRef>,
 }
 
 impl JoinPlan {
-    pub fn new([left, right]: [Source; 2], options: Options, wishes: &Wishes) -> Result<Self> {
-        let mut tables = [Table::new("left", left), Table::new("right", right)];
-        apply_types(&mut tables, wishes.types)?;
-        if wishes.typed_output {
-            tables.iter_mut().for_each(Table::type_numbers);
+    pub fn new([left, right]: [Source; 2], options: Options, plan_options: &PlanOptions) -> Result<Self> {
+        let mut tables = [InputTable::new("left", left), InputTable::new("right", right)];
+        apply_types(&mut tables, plan_options.types)?;
+        if plan_options.typed_output {
+            tables.iter_mut().for_each(InputTable::type_numbers);
         }
         let mut plan =
             Self { tables, options, keys: Vec::new(), originals: Vec::new(), replaced: Vec::new() };
         plan.find_keys()?;
         for [left, right] in plan.keys.clone() {
-            plan.prepare_key([(LEFT, left), (RIGHT, right)], wishes.keys);
+            plan.prepare_key([(LEFT, left), (RIGHT, right)], plan_options.keys);
         }
         let all = plan.all_outputs()?;
-        let mut needed: HashSet<Place> =
+        let mut needed: HashSet<ColumnRef> =
             plan.keys.iter().flat_map(|key| [(LEFT, key[LEFT]), (RIGHT, key[RIGHT])]).collect();
         let [condition, filter] = [plan.options.condition.take(), plan.options.filter.take()];
-        plan.options.condition = condition.map(|sql| plan.respell(&sql, &all, &mut needed)).transpose()?;
-        plan.options.filter = filter.map(|sql| plan.respell(&sql, &all, &mut needed)).transpose()?;
+        plan.options.condition =
+            condition.map(|sql| plan.resolve_names("condition", &sql, &all, &mut needed)).transpose()?;
+        plan.options.filter =
+            filter.map(|sql| plan.resolve_names("filter", &sql, &all, &mut needed)).transpose()?;
         plan.select(&all, &mut needed)?;
         for (side, table) in plan.tables.iter_mut().enumerate() {
             let unneeded =
@@ -88,16 +89,17 @@ impl JoinPlan {
     /// Adds the file and the line to an error about one value.
     pub fn locate(&self, error: keyweld::Error) -> anyhow::Error {
         let Some(bad) = error.bad_value() else { return error.into() };
-        let place = self.tables[usize::from(bad.side == Side::Right)].place_of(&bad.column, &bad.value);
-        anyhow::Error::from(error).context(place)
+        let column_ref =
+            self.tables[usize::from(bad.side == Side::Right)].location_of(&bad.column, &bad.value);
+        anyhow::Error::from(error).context(column_ref)
     }
 
-    fn name_of(&self, (side, at): Place) -> &str {
+    fn name_of(&self, (side, at): ColumnRef) -> &str {
         self.tables[side].columns[at].field.name()
     }
 
-    fn original_of(&self, place: Place) -> Option<Place> {
-        self.originals.iter().find(|(of, _)| *of == place).map(|&(_, at)| (place.0, at))
+    fn original_of(&self, column_ref: ColumnRef) -> Option<ColumnRef> {
+        self.originals.iter().find(|(of, _)| *of == column_ref).map(|&(_, at)| (column_ref.0, at))
     }
 
     /// The sides whose value a key named by `--on` shows.
@@ -110,7 +112,7 @@ impl JoinPlan {
     }
 
     /// The input columns behind `name`, if it is a key named by `--on`.
-    fn shared_key(&self, name: &str) -> Option<Vec<Place>> {
+    fn shared_key(&self, name: &str) -> Option<Vec<ColumnRef>> {
         let key = self.keys[self.options.on.iter().position(|key| key == name)?];
         Some(self.sides_of_shared_key().iter().map(|&side| (side, key[side])).collect())
     }
@@ -134,16 +136,16 @@ impl JoinPlan {
         Ok(())
     }
 
-    fn prepare_key(&mut self, key: [Place; 2], conversion: Conversion) {
+    fn prepare_key(&mut self, key: [ColumnRef; 2], conversion: Conversion) {
         let fields = key.map(|(side, at)| self.tables[side].columns[at].field.clone());
         let types = fields.each_ref().map(|field| number_type(field).unwrap_or(field.data_type().clone()));
         let meets_float = types.iter().any(DataType::is_floating);
-        for (place @ (side, at), field) in key.into_iter().zip(&fields) {
+        for (column_ref @ (side, at), field) in key.into_iter().zip(&fields) {
             if let Some(exact) = number_type(field) {
-                self.keep_original(place);
+                self.keep_original(column_ref);
                 self.tables[side].columns[at].set_type(if meets_float { DataType::Float64 } else { exact });
             } else if conversion != Conversion::default() && types.iter().all(is_text) {
-                self.keep_original(place);
+                self.keep_original(column_ref);
                 let column = &mut self.tables[side].columns[at];
                 column.field.set_data_type(DataType::Utf8);
                 column.conversion = conversion;
@@ -151,23 +153,23 @@ impl JoinPlan {
         }
     }
 
-    fn keep_original(&mut self, place @ (side, at): Place) {
-        if self.original_of(place).is_some() {
+    fn keep_original(&mut self, column_ref @ (side, at): ColumnRef) {
+        if self.original_of(column_ref).is_some() {
             return;
         }
-        let mut name = format!("{} as written {}", self.name_of(place), self.tables[side].alias);
+        let mut name = format!("{} as written {}", self.name_of(column_ref), self.tables[side].alias);
         while self.tables.iter().any(|table| table.names().contains(&name.as_str())) {
             name.push('_');
         }
         let columns = &mut self.tables[side].columns;
         let mut original = columns[at].clone();
         original.field.set_name(name);
-        self.originals.push((place, columns.len()));
+        self.originals.push((column_ref, columns.len()));
         columns.push(original);
     }
 
-    /// Every column that the join can return, from a trial plan, since the library gives them their names.
-    fn all_outputs(&self) -> Result<Vec<Shown>> {
+    /// Every column that the join can return. The library names them, so it plans a trial join of empty inputs.
+    fn all_outputs(&self) -> Result<Vec<OutputColumn>> {
         let marked = |side: usize| {
             let table = &self.tables[side];
             let fields = table.columns[..table.source.fields.len()].iter().enumerate().map(|(at, column)| {
@@ -179,61 +181,68 @@ impl JoinPlan {
         };
         let options = Options { select: None, condition: None, filter: None, ..self.options.clone() };
         let schema = keyweld::join(marked(LEFT), marked(RIGHT), &options)?.schema();
-        let shown = schema.fields().iter().map(|field| {
+        let output = schema.fields().iter().map(|field| {
             let origin = field.metadata().get(ORIGIN).and_then(|origin| origin.parse::<usize>().ok());
             let own = origin.map(|origin| (origin % 2, origin / 2)).into_iter().collect();
-            Shown { name: field.name().clone(), from: self.shared_key(field.name()).unwrap_or(own) }
+            OutputColumn { name: field.name().clone(), from: self.shared_key(field.name()).unwrap_or(own) }
         });
-        Ok(shown.collect())
+        Ok(output.collect())
     }
 
     /// `sql` with the exact names of its columns, which are added to `needed`.
-    fn respell(&mut self, sql: &str, outputs: &[Shown], needed: &mut HashSet<Place>) -> Result<String> {
+    fn resolve_names(
+        &mut self,
+        option: &str,
+        sql: &str,
+        outputs: &[OutputColumn],
+        needed: &mut HashSet<ColumnRef>,
+    ) -> Result<String> {
         let side_named =
             |word: &str| ["left", "right"].iter().position(|side| word.eq_ignore_ascii_case(side));
-        rewrite(
-            sql,
-            |word| side_named(word).is_some(),
-            |table, typed| {
-                let sides = table.and_then(side_named).map_or(LEFT..=RIGHT, |side| side..=side);
-                let places = sides
-                    .flat_map(|side| (0..self.tables[side].source.fields.len()).map(move |at| (side, at)));
-                let mut known: Vec<(&str, Place)> =
-                    places.map(|place| (self.name_of(place), place)).collect();
-                if table.is_none() {
-                    let renamed =
-                        outputs.iter().filter_map(|shown| Some((shown.name.as_str(), *shown.from.first()?)));
-                    known.extend(renamed.filter(|&(name, place)| name != self.name_of(place)));
-                }
-                let (all, places): (Vec<&str>, Vec<Place>) = known.into_iter().unzip();
-                let found = names::matches(&all, typed);
-                let Some(name) = found.first().map(|&at| all[at].to_owned()) else { return Ok(None) };
-                if let Some(&other) = found.iter().find(|&&at| all[at] != name) {
-                    bail!("{typed:?} in {sql:?} may mean {name:?} or {:?}", all[other]);
-                }
-                let shared = self.shared_key(&name).filter(|_| table.is_none());
-                let is_one_value = shared.is_some() || found.len() == 1;
-                let meant = shared.unwrap_or_else(|| found.iter().map(|&at| places[at]).collect());
-                let as_written = self.use_in_expression(&meant, needed).filter(|_| is_one_value);
-                Ok(as_written.or_else(|| (name != typed).then(|| quoted(table, &name))))
-            },
-        )
+        keyweld::rename_columns(option, sql, &mut |parts| {
+            let (table, typed) = split_name(parts, |word| side_named(word).is_some());
+            let sides = table.and_then(side_named).map_or(LEFT..=RIGHT, |side| side..=side);
+            let columns =
+                sides.flat_map(|side| (0..self.tables[side].source.fields.len()).map(move |at| (side, at)));
+            let mut known: Vec<(&str, ColumnRef)> =
+                columns.map(|column_ref| (self.name_of(column_ref), column_ref)).collect();
+            if table.is_none() {
+                let renamed =
+                    outputs.iter().filter_map(|output| Some((output.name.as_str(), *output.from.first()?)));
+                known.extend(renamed.filter(|&(name, column_ref)| name != self.name_of(column_ref)));
+            }
+            let (all, columns): (Vec<&str>, Vec<ColumnRef>) = known.into_iter().unzip();
+            let found = names::matches(&all, &typed);
+            let Some(name) = found.first().map(|&at| all[at].to_owned()) else { return Ok(None) };
+            if let Some(&other) = found.iter().find(|&&at| all[at] != name) {
+                bail!("{typed:?} in {sql:?} may mean {name:?} or {:?}", all[other]);
+            }
+            let shared = self.shared_key(&name).filter(|_| table.is_none());
+            let is_one_value = shared.is_some() || found.len() == 1;
+            let meant = shared.unwrap_or_else(|| found.iter().map(|&at| columns[at]).collect());
+            let as_written = self.use_in_expression(&meant, needed).filter(|_| is_one_value);
+            Ok(as_written.or_else(|| (name != typed).then(|| sql_name(table, &name))))
+        })
     }
 
-    /// Gives the expression to use in place of the name, if the columns are keys that matching has changed.
-    fn use_in_expression(&mut self, places: &[Place], needed: &mut HashSet<Place>) -> Option<String> {
+    /// Marks `columns` as needed. If they are keys under `--trim` or `--ignore-case`, gives SQL for their originals.
+    fn use_in_expression(
+        &mut self,
+        columns: &[ColumnRef],
+        needed: &mut HashSet<ColumnRef>,
+    ) -> Option<String> {
         let mut as_written = Vec::new();
-        for &place @ (side, at) in places {
-            needed.insert(place);
+        for &column_ref @ (side, at) in columns {
+            needed.insert(column_ref);
             let column = &self.tables[side].columns[at];
             if let Some(exact) = number_type(&column.field) {
-                self.keep_original(place);
+                self.keep_original(column_ref);
                 self.tables[side].columns[at].set_type(exact);
             } else if let Some(original) =
-                self.original_of(place).filter(|_| column.conversion != Conversion::default())
+                self.original_of(column_ref).filter(|_| column.conversion != Conversion::default())
             {
                 needed.insert(original);
-                as_written.push(quoted(Some(&self.tables[side].alias), self.name_of(original)));
+                as_written.push(sql_name(Some(&self.tables[side].alias), self.name_of(original)));
             }
         }
         if as_written.len() > 1 {
@@ -243,23 +252,23 @@ impl JoinPlan {
         }
     }
 
-    fn select(&mut self, all: &[Shown], needed: &mut HashSet<Place>) -> Result<()> {
-        let names: Vec<&str> = all.iter().map(|shown| shown.name.as_str()).collect();
+    fn select(&mut self, all: &[OutputColumn], needed: &mut HashSet<ColumnRef>) -> Result<()> {
+        let names: Vec<&str> = all.iter().map(|output| output.name.as_str()).collect();
         let find =
             |typed: &String| names::find(&names, typed, "the result").map(|at| &all[at]).context("--select");
-        let chosen: Vec<&Shown> = match &self.options.select {
+        let chosen: Vec<&OutputColumn> = match &self.options.select {
             Some(select) => select.iter().map(find).collect::<Result<_>>()?,
             None => all.iter().collect(),
         };
-        for shown in &chosen {
-            let originals = self.originals_of(&shown.from);
-            needed.extend(shown.from.iter().chain(&originals));
+        for output in &chosen {
+            let originals = self.originals_of(&output.from);
+            needed.extend(output.from.iter().chain(&originals));
             self.replaced.push(originals.iter().map(|&original| self.name_of(original).to_owned()).collect());
         }
         if let Some(select) = &mut self.options.select {
             *select = chosen
                 .iter()
-                .map(|shown| &shown.name)
+                .map(|output| &output.name)
                 .chain(self.replaced.iter().flatten())
                 .cloned()
                 .collect();
@@ -267,11 +276,13 @@ impl JoinPlan {
         Ok(())
     }
 
-    /// Empty unless all have an original, and all of one kind: a full join's key takes from both sides.
-    fn originals_of(&self, places: &[Place]) -> Vec<Place> {
-        let originals: Vec<Place> = places.iter().filter_map(|&place| self.original_of(place)).collect();
-        let is_json = |&(side, at): &Place| is_json_text(&self.tables[side].columns[at].field);
+    /// The originals to write for an output column. A full join's key comes from both sides, and its originals
+    /// can be merged only if both have one, and both or neither are JSON.
+    fn originals_of(&self, columns: &[ColumnRef]) -> Vec<ColumnRef> {
+        let originals: Vec<ColumnRef> =
+            columns.iter().filter_map(|&column_ref| self.original_of(column_ref)).collect();
+        let is_json = |&(side, at): &ColumnRef| is_json_text(&self.tables[side].columns[at].field);
         let is_uniform = originals.iter().all(is_json) || !originals.iter().any(is_json);
-        if originals.len() == places.len() && is_uniform { originals } else { Vec::new() }
+        if originals.len() == columns.len() && is_uniform { originals } else { Vec::new() }
     }
 }

@@ -1,12 +1,11 @@
 //! From what the user typed to the columns that are decoded, the library's options and the output.
 
-mod expression;
 mod hierarchy;
 mod join;
 mod output;
 mod table;
 
 pub use hierarchy::HierarchyPlan;
-pub use join::{JoinPlan, Wishes};
+pub use join::{JoinPlan, PlanOptions};
 pub use output::OutputColumns;
-pub use table::{ColumnType, Table};
+pub use table::{ColumnType, InputTable};

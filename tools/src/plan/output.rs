@@ -7,6 +7,7 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::zip::zip;
 
+use crate::names;
 use crate::read::batch_of;
 
 pub struct OutputColumns {
@@ -35,7 +36,7 @@ impl OutputColumns {
             fields.push(joined.field(pick[0]).clone().with_name(field.name()));
             picks.push(pick);
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), picks })
+        Ok(Self { schema: Arc::new(Schema::new(names::unique_fields(&fields.into()))), picks })
     }
 
     pub fn of(&self, joined: &RecordBatch) -> Result<RecordBatch> {

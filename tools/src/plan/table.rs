@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use crate::names;
-use crate::read::{Batches, Column, Source, is_text, number_type};
+use crate::read::{Column, Scan, Source, is_text, number_type};
 use crate::resources::Resources;
 
 /// One entry of `--types`.
@@ -15,7 +15,7 @@ pub struct ColumnType {
     pub data_type: DataType,
 }
 
-pub struct Table {
+pub struct InputTable {
     /// `left`, `right`, or the alias in a hierarchy.
     pub alias: String,
     pub source: Source,
@@ -23,7 +23,7 @@ pub struct Table {
     pub columns: Vec<Column>,
 }
 
-impl Table {
+impl InputTable {
     pub fn new(alias: &str, source: Source) -> Self {
         Self { alias: alias.into(), columns: source.columns(), source }
     }
@@ -40,8 +40,8 @@ impl Table {
         Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<Field>>()).into()
     }
 
-    pub fn batches(&self, resources: &Resources) -> Batches {
-        Batches::new(&self.source, &self.columns, resources)
+    pub fn scan(&self, resources: &Resources) -> Scan {
+        Scan::new(&self.source, &self.columns, resources)
     }
 
     /// Reads JSON numbers as numbers, for an output that has types.
@@ -54,29 +54,48 @@ impl Table {
     }
 
     /// The file and the line of a value that a join has refused.
-    pub fn place_of(&self, column: &str, value: &str) -> String {
+    pub fn location_of(&self, column: &str, value: &str) -> String {
         match self.find(column).ok().and_then(|at| self.columns[at].from) {
-            Some(from) => self.source.place_of(from, value),
+            Some(from) => self.source.location_of(from, value),
             None => self.source.name.clone(),
         }
     }
 
-    fn meant_by(&self, typed: &str) -> Vec<usize> {
+    fn matching_columns(&self, typed: &str) -> Vec<usize> {
         let own = typed.strip_prefix(&self.alias).and_then(|rest| rest.strip_prefix('.'));
         let whole = names::matches(&self.names(), typed);
         own.filter(|_| whole.is_empty()).map_or(whole, |own| names::matches(&self.names(), own))
     }
 }
 
+/// A name that SQL takes as it is.
+pub fn sql_name(table: Option<&str>, column: &str) -> String {
+    let is_word =
+        |name: &str| name.starts_with(char::is_alphabetic) && name.chars().all(char::is_alphanumeric);
+    match table {
+        Some(table) if is_word(table) => format!("{table}.{}", keyweld::quoted(column)),
+        Some(table) => format!("{}.{}", keyweld::quoted(table), keyweld::quoted(column)),
+        None => keyweld::quoted(column),
+    }
+}
+
+/// The table that the first of several parts of a name in SQL means, if any, and the column's name.
+pub fn split_name<'a>(parts: &[&'a str], is_table: impl Fn(&str) -> bool) -> (Option<&'a str>, String) {
+    match parts {
+        [table, column @ ..] if !column.is_empty() && is_table(table) => (Some(table), column.join(".")),
+        _ => (None, parts.join(".")),
+    }
+}
+
 /// Gives each type to the text and integer columns of that name, in every table that has one.
-pub fn apply_types(tables: &mut [Table], types: &[ColumnType]) -> Result<()> {
+pub fn apply_types(tables: &mut [InputTable], types: &[ColumnType]) -> Result<()> {
     for ColumnType { column: typed, data_type } in types {
         let (mut is_known, mut is_applied) = (false, false);
         for table in &mut *tables {
-            for at in table.meant_by(typed) {
+            for at in table.matching_columns(typed) {
                 let (stored, column) = (&table.source.fields[at], &mut table.columns[at]);
                 is_known = true;
-                // Integers, such as those of JSON Lines, go by way of their digits.
+                // Integers, such as those of JSON Lines, are converted through text.
                 if is_text(stored.data_type())
                     || stored.data_type().is_integer()
                     || stored.data_type().is_null()
@@ -87,7 +106,7 @@ pub fn apply_types(tables: &mut [Table], types: &[ColumnType]) -> Result<()> {
             }
         }
         if !is_known {
-            let all: Vec<&str> = tables.iter().flat_map(Table::names).collect();
+            let all: Vec<&str> = tables.iter().flat_map(InputTable::names).collect();
             bail!("--types: no file has a column {typed:?}{}", names::suggest(&all, typed));
         }
         ensure!(is_applied, "--types: {typed:?} already has another type in its file");

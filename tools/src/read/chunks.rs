@@ -1,13 +1,14 @@
 //! Cuts text into chunks of whole rows, which any thread can decode.
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
+use super::encoding::Malformed;
 use super::origin::Reader;
 
 /// Bounds the memory that a quote which is never closed can take.
-const MOST_ROW_BYTES: usize = 256 << 20;
+const MAX_ROW_BYTES: usize = 256 << 20;
 
 /// Whole rows. The last one has its line end too.
 pub struct Chunk {
@@ -42,11 +43,21 @@ impl Chunks {
         if let Some(reader) = &mut self.reader {
             self.ahead.reserve(missing);
             let read = reader.take(missing as u64).read_to_end(&mut self.ahead);
-            if read.with_context(|| format!("cannot read {}", self.name))? < missing {
+            if read.map_err(|error| self.read_error(error))? < missing {
                 self.reader = None;
             }
         }
         Ok((&self.ahead, self.reader.is_none()))
+    }
+
+    fn read_error(&self, error: io::Error) -> anyhow::Error {
+        if !error.get_ref().is_some_and(|cause| cause.is::<Malformed>()) {
+            return anyhow::Error::from(error).context(format!("cannot read {}", self.name));
+        }
+        // This may come before the header has told which line end the file has.
+        let newline = if self.ahead.contains(&b'\n') { b'\n' } else { b'\r' };
+        let line = self.line + memchr::memchr_iter(newline, &self.ahead).count() as u64;
+        anyhow!("{}, line {line}: {error}", self.name)
     }
 
     /// Takes `length` bytes that `peek` has shown.
@@ -78,12 +89,13 @@ impl Chunks {
                 return Ok(Some(self.take(self.ahead.len(), newline)));
             }
             ensure!(
-                size < MOST_ROW_BYTES,
+                size < MAX_ROW_BYTES,
                 "{}, line {}: this row is longer than the limit of 256 MiB; is a quote never closed?",
                 self.name,
                 self.line
             );
-            size = (size * 2).min(MOST_ROW_BYTES);
+            // Small steps, since what is read beyond a long row adds to its memory.
+            size = (size + size.div_ceil(8)).min(MAX_ROW_BYTES);
         }
     }
 }

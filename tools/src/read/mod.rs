@@ -3,6 +3,7 @@
 mod chunks;
 mod column;
 mod csv;
+mod encoding;
 mod ipc;
 mod json;
 mod origin;
@@ -22,9 +23,10 @@ pub use column::{Column, Conversion, STRICT, is_text, number_type};
 #[cfg(feature = "fuzzed")]
 pub use csv::fuzzed;
 pub use json::{JSON_TEXT, is_json_text};
-pub use stream::Batches;
+pub use stream::Scan;
 
 use crate::format::{Format, Layout};
+use crate::names;
 use crate::pool::contain;
 use crate::resources::Resources;
 use origin::Origin;
@@ -50,16 +52,20 @@ pub struct Source {
     decoder: Arc<dyn Decoder>,
 }
 
-/// The rows that a job decoded, and the job for those that follow them at once.
+/// The rows that a job decoded, and the job that continues its part of the file, if any is left.
 type Decoded = (Vec<RecordBatch>, Option<Job>);
 
 /// Decodes a part of a file, on any thread.
-struct Job(Box<dyn FnOnce() -> Result<Decoded> + Send>);
+struct Job {
+    run: Box<dyn FnOnce() -> Result<Decoded> + Send>,
+    /// The bytes that were read for it and wait in memory.
+    input_bytes: usize,
+}
 
 /// The parts of a file, in order.
 struct Jobs {
     next: Box<dyn Iterator<Item = Result<Job>> + Send>,
-    /// How many may be under way at once.
+    /// How many may run or wait at once.
     depth: usize,
 }
 
@@ -72,6 +78,16 @@ trait Decoder: Send + Sync {
     fn line_of(&self, _column: usize, _value: &str) -> Option<u64> {
         None
     }
+
+    /// Text is checked to its end, also where the join needs only a part of it.
+    fn is_text(&self) -> bool {
+        false
+    }
+
+    /// How many rows were skipped so far because they are blank.
+    fn blank_rows(&self) -> u64 {
+        0
+    }
 }
 
 impl Source {
@@ -81,7 +97,7 @@ impl Source {
         let format = options.format.map_or_else(|| Format::of(path, otherwise), Ok)?;
         let origin = Origin::open(path)?;
         let name = origin.name.clone();
-        match format.layout {
+        let source = match format.layout {
             Layout::Csv | Layout::Tsv => csv::open(origin, format, keys, options, resources),
             Layout::JsonLines => json::open(origin, format, keys, options, resources),
             Layout::Parquet => {
@@ -90,7 +106,8 @@ impl Source {
             Layout::ArrowFile | Layout::ArrowStream => {
                 contain(|| ipc::open(origin)).with_context(|| format!("cannot read {name} as Arrow IPC"))
             }
-        }
+        }?;
+        Ok(Self { fields: names::unique_fields(&source.fields), ..source })
     }
 
     /// Every column as it is in the file.
@@ -99,7 +116,7 @@ impl Source {
     }
 
     /// Where `value` stands in the file, for a message.
-    pub fn place_of(&self, column: usize, value: &str) -> String {
+    pub fn location_of(&self, column: usize, value: &str) -> String {
         match self.decoder.line_of(column, value) {
             Some(line) => format!("{}, line {line}", self.name),
             None => self.name.clone(),

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 
+use super::encoding::to_utf8;
 use crate::format::Packing;
 
 pub type Reader = Box<dyn Read + Send>;
@@ -30,11 +30,11 @@ impl Origin {
             false => (path.display().to_string(), File::open(path)),
         };
         let mut file = file.with_context(|| format!("cannot open {name}"))?;
-        let facts = file.metadata().with_context(|| format!("cannot open {name}"))?;
-        ensure!(!facts.is_dir(), "{name} is a folder, not a file");
+        let metadata = file.metadata().with_context(|| format!("cannot open {name}"))?;
+        ensure!(!metadata.is_dir(), "{name} is a folder, not a file");
         // A shell may have read the first lines of the file that it gives as standard input.
-        let whole = facts.is_file() && file.stream_position()? == 0;
-        Ok(Self { name, file: Arc::new(file), size: whole.then_some(facts.len()) })
+        let whole = metadata.is_file() && file.stream_position()? == 0;
+        Ok(Self { name, file: Arc::new(file), size: whole.then_some(metadata.len()) })
     }
 
     /// Copies a pipe to a temporary file, for formats that are not read in one pass.
@@ -69,10 +69,7 @@ impl Origin {
             Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(self.bytes())),
             Packing::Zstd => Box::new(zstd::Decoder::new(self.bytes())?),
         };
-        // UTF-8 passes through unchecked, so that a bad byte becomes an error and not U+FFFD.
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(encoding.filter(|&encoding| encoding != UTF_8));
-        Ok(Box::new(decoder.bom_override(true).utf8_passthru(true).strip_bom(true).build(unpacked)))
+        to_utf8(unpacked, encoding).with_context(|| format!("cannot read {}", self.name))
     }
 }
 

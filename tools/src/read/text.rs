@@ -28,9 +28,14 @@ pub trait Syntax: Send + Sync + 'static {
     fn skip_head(&self, _chunks: &mut Chunks) -> Result<()> {
         Ok(())
     }
+
+    /// How many rows were skipped so far because they are blank.
+    fn blank_rows(&self) -> u64 {
+        0
+    }
 }
 
-/// A file and the way to its text.
+/// A file, and how its bytes become text.
 pub struct Text {
     pub origin: Origin,
     pub packing: Packing,
@@ -89,17 +94,28 @@ impl Decoder for TextFile {
             if self.text.origin.size.is_none() {
                 let mut recent = self.recent.lock();
                 recent.push_back(chunk.clone());
-                if recent.len() > 4 * depth {
-                    recent.pop_front();
+                let mut bytes: usize = recent.iter().map(|chunk| chunk.bytes.len()).sum();
+                while recent.len() > 1 && bytes > 4 * depth * self.text.chunk_bytes {
+                    bytes -= recent.pop_front().map_or(0, |oldest| oldest.bytes.len());
                 }
             }
             let (file, wanted, schema) = (self.clone(), wanted.clone(), schema.clone());
-            Ok(Some(Job(Box::new(move || {
+            let input_bytes = chunk.bytes.len();
+            let run = Box::new(move || {
                 let (columns, starts) = file.syntax.decode(&chunk, &wanted)?;
                 Ok((vec![batch_of(schema, columns, starts.len())?], None))
-            }))))
+            });
+            Ok(Some(Job { run, input_bytes }))
         };
         Ok(Jobs { next: Box::new(std::iter::from_fn(move || next().transpose())), depth })
+    }
+
+    fn is_text(&self) -> bool {
+        true
+    }
+
+    fn blank_rows(&self) -> u64 {
+        self.syntax.blank_rows()
     }
 
     fn line_of(&self, column: usize, value: &str) -> Option<u64> {

@@ -12,7 +12,7 @@ use super::knobs::Change;
 use super::workload::Workload;
 use crate::pool::Task;
 
-const MOST_TASKS: usize = 64;
+const MAX_TASKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checksum {
@@ -28,7 +28,7 @@ impl Checksum {
         let (_, stats) = workload.run(changes, |batch| {
             total.rows += batch.num_rows() as u64;
             tasks.push_back(workload.pool.spawn(move || sum_of_hashes(&batch)));
-            total.add(tasks.drain(..tasks.len().saturating_sub(MOST_TASKS)))
+            total.add(tasks.drain(..tasks.len().saturating_sub(MAX_TASKS)))
         })?;
         total.add(tasks.into_iter())?;
         Ok((total, stats))

@@ -7,14 +7,14 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use bytesize::ByteSize;
 use fastrand::Rng;
 
-use super::workload::Rows;
-use crate::args::{KeyType, Shape};
+use super::workload::MemoryTable;
+use crate::args::{KeyType, WorkloadShape};
 
 const BATCH_ROWS: u64 = 1 << 16;
-const MOST_BYTES: u64 = 16 << 30;
+const MAX_BYTES: u64 = 16 << 30;
 
 /// The left and the right rows, and the names of their key columns.
-pub fn sides(shape: &Shape) -> Result<([Rows; 2], Vec<String>)> {
+pub fn sides(shape: &WorkloadShape) -> Result<([MemoryTable; 2], Vec<String>)> {
     let key_bytes = match shape.key_type {
         KeyType::Int | KeyType::Dense => 8,
         KeyType::Composite => 16,
@@ -22,10 +22,10 @@ pub fn sides(shape: &Shape) -> Result<([Rows; 2], Vec<String>)> {
     };
     let bytes = shape.probe_rows * (key_bytes + 8) + shape.build_rows * (key_bytes + shape.payload_bytes);
     ensure!(
-        bytes <= MOST_BYTES,
+        bytes <= MAX_BYTES,
         "this workload takes {}, and the limit is {}",
         ByteSize(bytes),
-        ByteSize(MOST_BYTES)
+        ByteSize(MAX_BYTES)
     );
 
     let (mut random, keys) = (Rng::with_seed(1), shape.build_rows.div_ceil(shape.duplicates));
@@ -53,12 +53,12 @@ fn zipf(uniform: f64, keys: u64, exponent: f64) -> u64 {
 }
 
 fn rows(
-    shape: &Shape,
+    shape: &WorkloadShape,
     side: &str,
     count: u64,
     payloads: u64,
     mut key_of: impl FnMut(u64) -> u64,
-) -> Result<Rows> {
+) -> Result<MemoryTable> {
     let mut batches = Vec::new();
     for first in (0..count).step_by(BATCH_ROWS as usize) {
         let numbers = first..count.min(first + BATCH_ROWS);
@@ -69,7 +69,7 @@ fn rows(
         );
         batches.push(RecordBatch::try_from_iter(columns)?);
     }
-    Ok(Rows { schema: batches[0].schema(), batches })
+    Ok(MemoryTable { schema: batches[0].schema(), batches })
 }
 
 fn key_columns(key_type: KeyType, keys: &[u64]) -> Vec<(String, ArrayRef)> {

@@ -15,7 +15,7 @@ pub const MEMORY_LIMIT: &str = "memory_limit";
 pub const KNOBS: [&str; 7] =
     [THREADS, "partitions", "batch_rows", "prefetch", "queue_depth", "kernel", MEMORY_LIMIT];
 
-const LEAST_MEMORY_LIMIT: u64 = 16 << 20;
+const MIN_MEMORY_LIMIT: u64 = 16 << 20;
 
 /// One option with one value.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ pub fn around(used: &Stats, fixed: &Options) -> Result<Vec<Change>> {
         Kernel::available().into_iter().map(|kernel| json!(kernel)).collect(),
         limits
             .into_iter()
-            .filter(|&limit| fixed.spill && limit >= LEAST_MEMORY_LIMIT)
+            .filter(|&limit| fixed.spill && limit >= MIN_MEMORY_LIMIT)
             .map(Value::from)
             .collect(),
     ];

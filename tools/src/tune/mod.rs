@@ -5,12 +5,13 @@ mod generate;
 mod knobs;
 mod plot;
 mod results;
+mod sample;
 mod search;
 mod times;
 mod workload;
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -19,13 +20,18 @@ use crate::report;
 use crate::write::Destination;
 use workload::Workload;
 
+/// The share of the budget that a sample is sized for. The rest is for sizing it, for noise and for the retests.
+const SAMPLE_SHARE: f64 = 0.5;
+
 pub fn run(args: &TuneArgs) -> Result<()> {
     let asked = knobs::parse(&args.tries)?;
-    let workload = Workload::new(args)?;
+    let whole = Workload::new(args)?;
     let folder = &args.output;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     report::start_progress(None, "runs");
-    let outcome = search::run(&workload, asked, Duration::from_secs(args.seconds.into()))?;
+    let (start, budget) = (Instant::now(), Duration::from_secs(args.seconds.into()));
+    let workload = sample::fit(&whole, &asked, budget.mul_f64(SAMPLE_SHARE))?;
+    let outcome = search::run(&workload, asked, budget.saturating_sub(start.elapsed()))?;
     report::end_progress();
 
     Destination::save(&folder.join("settings.toml"), &outcome.settings(&workload.options)?.to_toml()?)?;

@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 
 use super::knobs::Change;
 use super::search::{Outcome, Trial};
-use super::times::LEAST_REPEATS;
 use super::workload::Workload;
 use crate::report::count;
 use crate::write::new_table;
@@ -16,8 +15,9 @@ const FORMAT_VERSION: u32 = 1;
 
 pub fn text(outcome: &Outcome) -> String {
     let used = &outcome.trials[0].stats;
+    let sample = if outcome.is_sample { "A sample of " } else { "" };
     let mut lines = vec![
-        format!("{} left rows and {} right rows.", count(used.left_rows), count(used.right_rows)),
+        format!("{sample}{} left rows and {} right rows.", count(used.left_rows), count(used.right_rows)),
         format!(
             "The defaults are threads={} partitions={} batch_rows={} prefetch={} queue_depth={} kernel={}.",
             used.threads, used.partitions, used.batch_rows, used.prefetch, used.queue_depth, used.kernel
@@ -30,7 +30,10 @@ pub fn text(outcome: &Outcome) -> String {
     if !outcome.untried.is_empty() {
         lines.push(format!("No time was left for {}; raise --seconds.", untried(outcome).join(", ")));
     }
-    lines.push(format!("Every setting gave the same {} rows.", count(outcome.checksum.rows)));
+    if outcome.trials.len() > 1 {
+        let which = if outcome.untried.is_empty() { "" } else { " that ran" };
+        lines.push(format!("Every setting{which} gave the same {} rows.", count(outcome.checksum.rows)));
+    }
     lines.push(verdict(outcome));
     lines.join("\n")
 }
@@ -39,16 +42,24 @@ fn untried(outcome: &Outcome) -> Vec<String> {
     outcome.untried.iter().map(Change::to_string).collect()
 }
 
+/// Speaks only of the settings and the rows that were timed.
 fn verdict(outcome: &Outcome) -> String {
-    let last = outcome.retests.first().unwrap_or(&outcome.trials[0]);
+    let scope = if outcome.is_sample { " on this sample" } else { "" };
+    let (timed, untried) = (outcome.trials.len() - 1, outcome.untried.len());
     match outcome.winner() {
         Some(winner) => {
-            format!("Best: {}, {:.2}x as fast as the defaults.", winner.name(), speed(winner, last))
+            let among = if untried == 0 { "" } else { " of those timed" };
+            let speed = speed(winner, &outcome.retests[0]);
+            format!("Best{among}: {}, {speed:.2}x as fast as the defaults{scope}.", winner.name())
         }
-        None if last.times.all().len() < LEAST_REPEATS => {
-            "There were too few repeats to tell a gain from the noise; raise --seconds.".into()
+        None if timed == 0 => {
+            "Only the defaults were timed, so nothing is known about other settings.".into()
         }
-        None => "Nothing beats the defaults by more than the noise.".into(),
+        None if untried > 0 => format!(
+            "Of {} settings, {timed} were timed, and none of those beats the defaults by more than the noise{scope}.",
+            timed + untried
+        ),
+        None => format!("Nothing beats the defaults by more than the noise{scope}."),
     }
 }
 
@@ -99,6 +110,7 @@ pub fn json(outcome: &Outcome, workload: &Workload) -> Result<String> {
     let report = json!({
         "version": FORMAT_VERSION,
         "workload": workload.description,
+        "sampled": outcome.is_sample,
         "rows": outcome.checksum.rows,
         "checksum": format!("{:016x}", outcome.checksum.sum),
         "trials": entries(&outcome.trials),

@@ -7,11 +7,11 @@ use keyweld::{Options, Settings, Stats};
 
 use super::checksum::Checksum;
 use super::knobs::{self, Change, KNOBS, MEMORY_LIMIT};
-use super::times::{LEAST_REPEATS, Times};
+use super::times::{MIN_REPEATS, Times};
 use super::workload::Workload;
 
-const MOST_REPEATS: usize = 25;
-/// The rest of the budget is for the second test.
+const MAX_REPEATS: usize = 25;
+/// The rest of the budget is for timing the winners again.
 const SEARCH_SHARE: f64 = 0.75;
 
 /// One setting and its runs.
@@ -19,7 +19,7 @@ const SEARCH_SHARE: f64 = 0.75;
 pub struct Trial {
     pub changes: Vec<Change>,
     pub times: Times,
-    /// The figures of the fastest run.
+    /// The statistics of the fastest run.
     pub stats: Stats,
 }
 
@@ -29,12 +29,14 @@ impl Trial {
         if changes.is_empty() { "defaults".into() } else { changes.join(" ") }
     }
 
-    fn turns(&self, knob: &str) -> bool {
+    fn changes_knob(&self, knob: &str) -> bool {
         self.changes.iter().any(|change| change.knob == knob)
     }
 }
 
 pub struct Outcome {
+    /// Whether the times are of only some rows of the inputs.
+    pub is_sample: bool,
     pub checksum: Checksum,
     /// The defaults, and then each single change.
     pub trials: Vec<Trial>,
@@ -68,16 +70,17 @@ pub fn run(workload: &Workload, asked: Vec<Change>, budget: Duration) -> Result<
     let mut changes =
         if asked.is_empty() { knobs::around(&stats, &workload.options)? } else { asked }.into_iter();
     let mut trials = vec![Trial { changes: Vec::new(), times: Times::default(), stats }];
-    while Instant::now() + check_time + round_time * (LEAST_REPEATS * (trials.len() + 1)) as u32 <= search_end
+    while Instant::now() + check_time + round_time * (MIN_REPEATS * (trials.len() + 1)) as u32 <= search_end
         && let Some(change) = changes.next()
     {
         trials.push(checked(workload, vec![change], checksum)?);
     }
-    trials.sort_by_key(|trial| KNOBS.iter().position(|knob| trial.turns(knob)));
-    time_in_turns(workload, &mut trials, search_end)?;
+    trials.sort_by_key(|trial| KNOBS.iter().position(|knob| trial.changes_knob(knob)));
+    time_in_rounds(workload, &mut trials, search_end)?;
 
-    let gains =
-        |knob: &'static str| trials.iter().filter(move |trial| knob != MEMORY_LIMIT && trial.turns(knob));
+    let gains = |knob: &'static str| {
+        trials.iter().filter(move |trial| knob != MEMORY_LIMIT && trial.changes_knob(knob))
+    };
     let best_for = |knob| fastest(gains(knob).filter(|trial| trial.times.beat(&trials[0].times)));
     let winners: Vec<&Trial> = KNOBS.into_iter().filter_map(best_for).collect();
     let mut retests = Vec::new();
@@ -90,9 +93,9 @@ pub fn run(workload: &Workload, asked: Vec<Change>, budget: Duration) -> Result<
                 checksum,
             )?);
         }
-        time_in_turns(workload, &mut retests, start + budget)?;
+        time_in_rounds(workload, &mut retests, start + budget)?;
     }
-    Ok(Outcome { checksum, untried: changes.collect(), trials, retests })
+    Ok(Outcome { is_sample: workload.is_sample, checksum, untried: changes.collect(), trials, retests })
 }
 
 fn fastest<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
@@ -113,9 +116,9 @@ fn checked(workload: &Workload, changes: Vec<Change>, expected: Checksum) -> Res
 }
 
 /// Each round runs every trial once, in a new order, so that a change in the machine's load hits all alike.
-fn time_in_turns(workload: &Workload, trials: &mut [Trial], end: Instant) -> Result<()> {
+fn time_in_rounds(workload: &Workload, trials: &mut [Trial], end: Instant) -> Result<()> {
     let mut order: Vec<usize> = (0..trials.len()).collect();
-    for _ in 0..MOST_REPEATS {
+    for round in 1..=MAX_REPEATS {
         let start = Instant::now();
         fastrand::shuffle(&mut order);
         for &at in &order {
@@ -126,7 +129,7 @@ fn time_in_turns(workload: &Workload, trials: &mut [Trial], end: Instant) -> Res
             }
             trial.times.add(seconds);
         }
-        if Instant::now() + start.elapsed() > end {
+        if round >= MIN_REPEATS && Instant::now() + start.elapsed() > end {
             break;
         }
     }

@@ -1,9 +1,9 @@
 //! The repeated timings of one setting, and when they count as faster than another's.
 
 /// With fewer repeats the spread is unknown.
-pub const LEAST_REPEATS: usize = 3;
+pub const MIN_REPEATS: usize = 3;
 /// A smaller gain is not worth a settings file, however steady it is.
-const LEAST_GAIN: f64 = 1.03;
+const MIN_GAIN: f64 = 1.03;
 
 /// Seconds, in ascending order.
 #[derive(Clone, Default)]
@@ -31,9 +31,9 @@ impl Times {
 
     /// Whether these are faster by more than the noise: the middle halves of the two do not overlap.
     pub fn beat(&self, other: &Self) -> bool {
-        self.0.len().min(other.0.len()) >= LEAST_REPEATS
+        self.0.len().min(other.0.len()) >= MIN_REPEATS
             && self.quantile(0.75) < other.quantile(0.25)
-            && self.median() * LEAST_GAIN < other.median()
+            && self.median() * MIN_GAIN < other.median()
     }
 }
 

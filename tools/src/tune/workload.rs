@@ -1,61 +1,108 @@
 //! The join that is tuned. Its inputs are in memory, so that no run waits for a file.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use keyweld::{Input, Options, Stats};
+use keyweld::{Input, Options, Side, Stats};
 use serde_json::{Value, json};
 
 use super::generate;
 use super::knobs::Change;
 use crate::args::{TuneArgs, usage};
-use crate::plan::{JoinPlan, Table};
+use crate::plan::{InputTable, JoinPlan};
 use crate::pool::Pool;
 use crate::report;
 use crate::resources::{Resources, fill_from_settings, weight};
 
-pub struct Rows {
+#[derive(Clone)]
+pub struct MemoryTable {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
 }
 
+impl MemoryTable {
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn input(&self) -> Input {
+        Input::from_batches(self.schema.clone(), self.batches.clone())
+    }
+}
+
+#[derive(Clone)]
 pub struct Workload {
-    sides: [Rows; 2],
+    /// Left and right.
+    pub sides: [MemoryTable; 2],
+    /// Whether rows of the inputs were left out.
+    pub is_sample: bool,
     /// What every run starts from.
     pub options: Options,
     pub description: Value,
     pub pool: Pool,
-    plan: Option<JoinPlan>,
+    pub plan: Option<Rc<JoinPlan>>,
 }
 
 impl Workload {
     pub fn new(args: &TuneArgs) -> Result<Self> {
-        let resources = Resources::take_from(&mut Options::default())?;
+        let mut fixed = args.resources.options();
+        fill_from_settings(&mut fixed)?;
+        // The join gets all of a fixed number of threads, so reading and hashing stay on the calling one.
+        let resources =
+            Resources::take_from(&mut Options { threads: fixed.threads.map(|_| 1), ..Options::default() })?;
         let pool = resources.pool.clone();
         let mut workload = if let (Some(left), Some(right)) = (&args.left, &args.right) {
             let paths = [left.as_path(), right.as_path()];
             let plan =
                 args.pair.plan(paths, args.pair.options(paths, &args.resources)?, false, &resources)?;
             let [left, right] = &plan.tables;
-            let sides =
-                [load(left, args.sample_size, &resources)?, load(right, args.sample_size, &resources)?];
+            let (left_rows, is_left_cut) = load(left, args.sample_size, &resources)?;
+            let (right_rows, is_right_cut) = load(right, args.sample_size, &resources)?;
+            let (sides, is_sample) = ([left_rows, right_rows], is_left_cut || is_right_cut);
             let description = json!({ "left": left.source.name, "right": right.source.name });
-            Self { sides, options: plan.options.clone(), description, pool, plan: Some(plan) }
+            Self {
+                sides,
+                is_sample,
+                options: plan.options.clone(),
+                description,
+                pool,
+                plan: Some(Rc::new(plan)),
+            }
         } else if args.pair.matching.has_keys() {
             return Err(usage("a generated workload has its own keys; to tune a join of files, name both"));
         } else {
             let (sides, on) = generate::sides(&args.shape)?;
             let options = Options { on, ..args.pair.matching.options(args.resources.options()) };
-            Self { sides, options, description: serde_json::to_value(&args.shape)?, pool, plan: None }
+            Self {
+                sides,
+                is_sample: false,
+                options,
+                description: serde_json::to_value(&args.shape)?,
+                pool,
+                plan: None,
+            }
         };
         (workload.options.ordered, workload.options.reorder) = (args.ordered, args.ordered);
         fill_from_settings(&mut workload.options)?;
         Ok(workload)
     }
 
-    /// Runs the join once, gives `take` every batch, and returns the seconds and the figures.
+    pub fn side(&self, side: Side) -> &MemoryTable {
+        &self.sides[usize::from(side == Side::Right)]
+    }
+
+    /// Adds the file and the line to an error about one value.
+    pub fn locate(&self, error: keyweld::Error) -> anyhow::Error {
+        match &self.plan {
+            Some(plan) => plan.locate(error),
+            None => error.into(),
+        }
+    }
+
+    /// Runs the join once, gives `take` every batch, and returns the seconds and the statistics.
     pub fn run(
         &self,
         changes: &[Change],
@@ -63,15 +110,10 @@ impl Workload {
     ) -> Result<(f64, Stats)> {
         let mut options = self.options.clone();
         changes.iter().try_for_each(|change| options.set(change.knob, change.value.clone()))?;
-        let [left, right] =
-            self.sides.each_ref().map(|side| Input::from_batches(side.schema.clone(), side.batches.clone()));
-        let locate = |error: keyweld::Error| match &self.plan {
-            Some(plan) => plan.locate(error),
-            None => error.into(),
-        };
+        let [left, right] = self.sides.each_ref().map(MemoryTable::input);
         let start = Instant::now();
         let mut joined = keyweld::join(left, right, &options)?;
-        while let Some(batch) = joined.next_batch().map_err(locate)? {
+        while let Some(batch) = joined.next_batch().map_err(|error| self.locate(error))? {
             take(batch)?;
         }
         let stats = joined.stats();
@@ -81,19 +123,19 @@ impl Workload {
     }
 }
 
-fn load(table: &Table, most_bytes: u64, resources: &Resources) -> Result<Rows> {
-    let (mut file, mut batches, mut bytes) = (table.batches(resources), Vec::<RecordBatch>::new(), 0);
-    while let Some(batch) = file.next_batch()? {
-        if bytes > most_bytes {
-            let rows = report::count(batches.iter().map(|batch| batch.num_rows() as u64).sum());
-            report::note(&format!(
-                "only the first {rows} rows of {} are joined; see --sample-size",
-                table.source.name
-            ));
-            break;
+/// About the first `max_bytes` of a file, and whether it has more.
+fn load(table: &InputTable, max_bytes: u64, resources: &Resources) -> Result<(MemoryTable, bool)> {
+    let (scan, mut bytes) = (table.scan(resources), 0);
+    let mut loaded = MemoryTable { schema: table.schema(), batches: Vec::new() };
+    while let Some(batch) = scan.next_batch()? {
+        if bytes > max_bytes {
+            let (rows, name) = (report::count(loaded.rows() as u64), &table.source.name);
+            report::note(&format!("only the first {rows} rows of {name} are read; see --sample-size"));
+            return Ok((loaded, true));
         }
         bytes += weight(&batch) as u64;
-        batches.push(batch);
+        loaded.batches.push(batch);
     }
-    Ok(Rows { schema: table.schema(), batches })
+    scan.finish()?;
+    Ok((loaded, false))
 }

@@ -2,16 +2,17 @@
 //!
 //! It is written without a name, so that no error, signal or crash can leave a part of it behind.
 
-use std::ffi::CString;
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD, linkat};
+
+use super::access;
 
 pub type Writer = Arc<File>;
 
@@ -54,7 +55,7 @@ impl Destination {
     }
 
     pub fn is_seekable(&self) -> bool {
-        self.file.metadata().is_ok_and(|facts| facts.is_file())
+        self.file.metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
     /// The start of a message about a failed write.
@@ -67,42 +68,28 @@ impl Destination {
         if self.replaces_input {
             self.file.sync_data().with_context(|| self.failure())?;
         }
-        without_interrupts(|| give_name(&self.file, path)).with_context(|| self.failure())
+        without_interrupts(|| persist(&self.file, path)).with_context(|| self.failure())
     }
 }
 
 fn open_path(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
-    let (path, replaced) = match fs::metadata(path) {
-        Ok(facts) => {
+    let path = match fs::metadata(path) {
+        Ok(metadata) => {
             // Also for a file that will be replaced: one that may not be written must stay.
             let existing = File::options().append(true).open(path)?;
-            if !facts.is_file() || path.starts_with("/dev/fd") {
+            if !metadata.is_file() || path.starts_with("/dev/fd") {
                 return Ok((existing, None));
             }
-            (fs::canonicalize(path)?, Some(facts))
+            fs::canonicalize(path)?
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => match fs::read_link(path) {
             Ok(target) => return open_path(&folder_of(path).join(target)),
-            Err(_) => (std::path::absolute(path)?, None),
+            Err(_) => std::path::absolute(path)?,
         },
         Err(error) => return Err(error),
     };
-    let file = tempfile::tempfile_in(folder_of(&path))?;
-    match replaced {
-        Some(facts) => give_access(&file, &facts)?,
-        None => file.set_permissions(usual_permissions())?,
-    }
-    Ok((file, Some(path)))
-}
-
-/// Gives `file` the owner, group and mode of another, as far as this user may.
-fn give_access(file: &File, like: &Metadata) -> io::Result<()> {
-    const GROUP_RIGHTS: u32 = 0o070;
-    let has_group =
-        fchown(file, Some(like.uid()), Some(like.gid())).or_else(|_| fchown(file, None, Some(like.gid())));
-    // One group's rights must not pass to another, which gets those of everyone else.
-    let for_all = like.mode() & !GROUP_RIGHTS | like.mode() << 3 & GROUP_RIGHTS;
-    file.set_permissions(Permissions::from_mode(if has_group.is_ok() { like.mode() } else { for_all }))
+    // Where this can be linked later, it was created as any new file is: under the umask or the folder's default ACL.
+    Ok((tempfile::tempfile_in(folder_of(&path))?, Some(path)))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -110,40 +97,29 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// A link cannot replace a file, so the file gets a free name first, and a rename does the rest.
-fn give_name(mut file: &File, path: &Path) -> io::Result<()> {
+fn persist(mut file: &File, path: &Path) -> io::Result<()> {
+    let replaced = match File::options().append(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        opened => Some(opened?),
+    };
+    let copy_access = |new: &File| replaced.iter().try_for_each(|old| access::copy(old, new));
+    copy_access(file)?;
     let mut names = tempfile::Builder::new();
     names.prefix(".keyweld-");
-    if let Ok(linked) = names.make_in(folder_of(path), |name| link(file, name)) {
+    let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let link = |name: &Path| Ok(linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    if let Ok(linked) = names.make_in(folder_of(path), link) {
         return Ok(linked.persist(path)?);
     }
     // Only Linux can link a file without a name, and not on every file system.
-    let mut copy = names.tempfile_in(folder_of(path))?;
-    give_access(copy.as_file(), &file.metadata()?)?;
+    let mode = if replaced.is_some() { 0o600 } else { 0o666 };
+    let mut copy = names.permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(path))?;
+    copy_access(copy.as_file())?;
     file.rewind()?;
     io::copy(&mut file, copy.as_file_mut())?;
     // A network file system may report a failed write only now.
     copy.as_file().sync_data()?;
     Ok(copy.into_temp_path().persist(path)?)
-}
-
-fn link(file: &File, name: &Path) -> io::Result<()> {
-    let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let to = CString::new(name.as_os_str().as_bytes())?;
-    let (here, follow) = (libc::AT_FDCWD, libc::AT_SYMLINK_FOLLOW);
-    // SAFETY: both paths end with a NUL and outlive the call.
-    let status = unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), follow) };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
-/// What a newly created file would get.
-fn usual_permissions() -> Permissions {
-    // SAFETY: `umask` only swaps a number, and the second call puts it back.
-    let mask = unsafe {
-        let mask = libc::umask(0o077);
-        libc::umask(mask);
-        mask
-    };
-    Permissions::from_mode((0o666 & !mask) as _)
 }
 
 /// Ignores the signals that ask to stop, for as long as the file has its temporary name.

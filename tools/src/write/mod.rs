@@ -1,5 +1,6 @@
 //! Batches as files, encoded in parallel and written in order.
 
+mod access;
 mod destination;
 mod ipc;
 mod parquet;

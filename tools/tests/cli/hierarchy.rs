@@ -33,6 +33,19 @@ fn csv_has_flat_names() {
 }
 
 #[test]
+fn json_numbers_compare_by_value_and_leave_as_written() {
+    let folder = tables();
+    folder.write("b.jsonl", "{\"ida\":1,\"idb\":1,\"b1\":1.5}\n{\"ida\":2,\"idb\":2,\"b1\":9.0}\n");
+    for (filter, row) in [("a1 = b1", "1.50,1.5"), ("a.a1 <> b.b1", "10,9.0"), ("a1 > b1", "10,9.0")] {
+        let flags = format!("--select a=a1 --select b=b1 --filter '{filter}' --output-format csv");
+        assert_eq!(
+            folder.ok(&format!("keyweld hierarchy s.toml A A.B {flags}")),
+            format!("a.a1,b.b1\n{row}\n")
+        );
+    }
+}
+
+#[test]
 fn typed_outputs_hold_the_same_rows() {
     let folder = tables();
     for format in ["parquet", "arrow"] {

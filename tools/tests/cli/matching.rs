@@ -80,6 +80,20 @@ fn text_meets_numbers_exactly() {
 }
 
 #[test]
+fn amounts_and_dates_are_not_silently_compared_as_text() {
+    let folder = Folder::pair("id,amt,d\n1,3,01.05.2024\n2,10.50,15.06.2024\n", "id,amt\n1,4\n2,10.5\n");
+    let join = "keyweld join l.csv r.csv --on id";
+    let differs = "--select id --filter 'left.amt <> right.amt'";
+    folder.fails(&format!("{join} {differs}"), &["l.csv, line 3", "CAST(left.amt AS DECIMAL)", "--types"]);
+    assert_eq!(folder.join(&format!("--on id {differs} --types 'amt=decimal(9,2)'")), "id\n1\n");
+    assert_eq!(folder.join(&format!("--on id {differs} --types amt=text")), "id\n1\n2\n");
+    let later = "--select id --filter \"d >= '02.06.2024'\"";
+    folder.fails(&format!("{join} {later}"), &["CAST(d AS DATE)", "--types"]);
+    assert_eq!(folder.join(&format!("--on id {later} --types d=text")), "id\n2\n");
+    folder.fails(&format!("{join} --filter \"d >= '2024-06-01'\""), &["l.csv, line 2", "01.05.2024"]);
+}
+
+#[test]
 fn a_value_that_does_not_parse_has_its_file_and_line() {
     let left = lines("id,v", 150_000, |row| format!("{},{row}", if row == 140_000 { "n/a" } else { "1" }));
     let folder = Folder::pair(&left, "id\n1\n");

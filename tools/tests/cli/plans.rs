@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::folder::Folder;
+use crate::folder::{Folder, lines};
 
 const JOIN: &str = "keyweld join orders.csv customers.csv --on customer_id";
 
@@ -30,4 +30,17 @@ fn analyze_runs_and_writes_only_to_a_file() {
         assert_eq!(find(&plan, "output_rows"), Some(&4.into()), "{plan}");
     }
     assert_eq!(folder.read("o.csv"), folder.ok(JOIN));
+}
+
+#[test]
+fn the_advised_limit_includes_the_share_of_the_files() {
+    let rows = lines("id,v", 200_000, |row| format!("{row},{row:0100}"));
+    let plan = Folder::pair(&rows, &rows).join("--on id --unordered --memory-limit 24MiB --analyze --json");
+    let plan = serde_json::from_str(&plan).unwrap();
+    let advice = find(&plan, "advice").unwrap().to_string();
+    let advised = advice.split_once("`memory_limit` of ").unwrap().1.split_once("MiB").unwrap().0;
+    let rerun =
+        Folder::pair("id\n", "id\n").join(&format!("--on id --memory-limit {advised}MiB --analyze --json"));
+    let for_join = find(&serde_json::from_str(&rerun).unwrap(), "memory_limit").unwrap().as_u64().unwrap();
+    assert!(for_join >= find(&plan, "needed_memory_bytes").unwrap().as_u64().unwrap(), "{advice}");
 }

@@ -1,67 +1,77 @@
 //! Turns a chunk of CSV rows into columns of text.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer};
 
 use super::Csv;
-use super::scan::{Index, unquote};
+use super::header::broken_quote;
+use super::scan::{Dialect, FieldIndex, MAX_COLUMNS, unquote};
 use crate::cells::{CellsBuilder, WIDE_COPY, append};
 use crate::read::chunks::Chunk;
 use crate::read::text::not_utf8;
 use crate::report::excerpt;
 
-/// Columns are filled in turn from this many rows, whose text stays in the nearest cache meanwhile.
+/// Columns are filled in turn from this many rows, whose text stays in the L1 cache meanwhile.
 const STRIPE_ROWS: usize = 128;
 
 pub fn columns(csv: &Csv, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
     let index = csv.dialect.index(&chunk.bytes);
     let rows = data_rows(csv, chunk, &index)?;
     let sizes = column_sizes(&index, &rows, csv.names.len());
-    let new_column = |&at: &usize| Column {
+    let new_column = |&at: &usize| ColumnBuilder {
         at,
         is_last: at + 1 == csv.names.len(),
         cells: CellsBuilder::with_capacity(rows.len(), sizes[at] as usize - rows.len()),
         null_rows: Vec::new(),
     };
-    let mut columns: Vec<Column> = wanted.iter().map(new_column).collect();
+    let mut columns: Vec<ColumnBuilder> = wanted.iter().map(new_column).collect();
     for stripe in rows.chunks(STRIPE_ROWS) {
         for column in &mut columns {
-            column.add(&chunk.bytes, &index, stripe).map_err(|field| {
-                anyhow!(
-                    "{}, line {}, column {:?}: text follows the closing quote in {}; a quote inside quotes \
-                     is written twice",
-                    csv.name,
-                    chunk.line_at(field.start),
-                    csv.names[column.at],
-                    excerpt(&String::from_utf8_lossy(&chunk.bytes[field]))
-                )
-            })?;
+            column.add(csv.dialect, &chunk.bytes, &index, stripe);
         }
     }
-    let columns = columns.into_iter().map(Column::finish).collect::<Option<_>>().ok_or_else(|| {
+    let columns = columns.into_iter().map(ColumnBuilder::finish).collect::<Option<_>>().ok_or_else(|| {
         let position = str::from_utf8(&chunk.bytes).map_or_else(|error| error.valid_up_to(), |_| 0);
         not_utf8(&csv.name, chunk.line_at(position))
     })?;
     Ok((columns, rows.iter().map(|&first| index.starts[first as usize]).collect()))
 }
 
-/// The first field of each row that is not blank.
-fn data_rows(csv: &Csv, chunk: &Chunk, index: &Index) -> Result<Vec<u32>> {
-    let width = csv.names.len();
+/// Checks the structure of every row, and gives the first field of each that is not blank.
+fn data_rows(csv: &Csv, chunk: &Chunk, index: &FieldIndex) -> Result<Vec<u32>> {
+    let (width, dialect) = (csv.names.len(), csv.dialect);
     let start_of = |field: u32| index.starts[field as usize] as usize;
     let mut rows = Vec::with_capacity(index.rows.len());
     for row in index.rows.windows(2) {
         let (fields, text) =
             ((row[1] - row[0]) as usize, &chunk.bytes[start_of(row[0])..start_of(row[1]) - 1]);
+        ensure!(
+            fields <= MAX_COLUMNS,
+            "{}, line {}: this row has more than {MAX_COLUMNS} fields, but the header has {width}",
+            csv.name,
+            chunk.line_at(start_of(row[0]))
+        );
         // A spreadsheet saves a blank row as its separators.
         let is_filler = |&byte: &u8| {
-            byte == csv.dialect.separator || byte == b'\r' || (fields != width && byte.is_ascii_whitespace())
+            byte == dialect.separator
+                || byte == dialect.other_newline()
+                || (byte == b' ' && dialect.skips_space)
+                || (fields != width && byte.is_ascii_whitespace())
         };
         if width > 1 && text.iter().all(is_filler) {
             continue;
+        }
+        if text.first() == Some(&dialect.other_newline()) && text.iter().any(|&byte| byte != text[0]) {
+            let line = chunk.line_at(start_of(row[0]));
+            bail!("{}, line {line}: the line end before this row is not of the header's kind", csv.name);
+        }
+        if index.may_have_broken_quotes {
+            check_quotes(csv, chunk, &index.starts[row[0] as usize..=row[1] as usize])?;
         }
         if fields != width {
             bail!(
@@ -81,11 +91,25 @@ fn data_rows(csv: &Csv, chunk: &Chunk, index: &Index) -> Result<Vec<u32>> {
         csv.name,
         chunk.line_at(last_field)
     );
+    csv.blank_rows.fetch_add((index.rows.len() - 1 - rows.len()) as u64, Ordering::Relaxed);
     Ok(rows)
 }
 
+/// `starts` has those of one row's fields, and that of the next row.
+fn check_quotes(csv: &Csv, chunk: &Chunk, starts: &[u32]) -> Result<()> {
+    let is_broken = |field: &[u8]| field.starts_with(b"\"") && unquote(field, |_| {}).is_none();
+    match csv.dialect.fields(&chunk.bytes, starts).enumerate().find(|(_, field)| is_broken(field)) {
+        None => Ok(()),
+        Some((at, field)) => {
+            let column = csv.names.get(at).map(|name| format!(", column {name:?}")).unwrap_or_default();
+            let line = chunk.line_at(starts[at] as usize);
+            Err(broken_quote(&format!("{}, line {line}{column}", csv.name), &String::from_utf8_lossy(field)))
+        }
+    }
+}
+
 /// The bytes of each column, with one for each field's end.
-fn column_sizes(index: &Index, rows: &[u32], width: usize) -> Vec<u32> {
+fn column_sizes(index: &FieldIndex, rows: &[u32], width: usize) -> Vec<u32> {
     let mut sizes = vec![0; width];
     for &first in rows {
         let starts = &index.starts[first as usize..][..=width];
@@ -96,34 +120,32 @@ fn column_sizes(index: &Index, rows: &[u32], width: usize) -> Vec<u32> {
     sizes
 }
 
-struct Column {
+struct ColumnBuilder {
     at: usize,
     is_last: bool,
     cells: CellsBuilder,
     null_rows: Vec<u32>,
 }
 
-impl Column {
-    /// Fails with a field whose quotes are wrong.
-    fn add(&mut self, bytes: &[u8], index: &Index, rows: &[u32]) -> Result<(), std::ops::Range<usize>> {
+impl ColumnBuilder {
+    /// The rows' quotes must have been checked.
+    fn add(&mut self, dialect: Dialect, bytes: &[u8], index: &FieldIndex, rows: &[u32]) {
         let (starts, cells) = (&index.starts[self.at..], &mut self.cells);
         for &first in rows {
-            let (start, mut end) = (starts[first as usize] as usize, starts[first as usize + 1] as usize - 1);
-            if self.is_last && end > start && bytes[end - 1] == b'\r' {
-                end -= 1;
-            }
+            let field = starts[first as usize] as usize..starts[first as usize + 1] as usize - 1;
+            let Range { start, end } = dialect.trim(bytes, field, self.at == 0, self.is_last);
             if start == end {
                 self.null_rows.push(cells.rows() as u32);
             } else if bytes[start] != b'"' {
                 append::<WIDE_COPY>(&mut cells.bytes, bytes, start..end);
-            } else if !index.has_inner_quotes && bytes[end - 1] == b'"' {
+            } else if !index.has_inner_quotes {
                 append::<WIDE_COPY>(&mut cells.bytes, bytes, start + 1..end - 1);
             } else {
-                unquote(&bytes[start..end], &mut cells.bytes).ok_or(start..end)?;
+                unquote(&bytes[start..end], |part| cells.bytes.extend_from_slice(part))
+                    .expect("the quotes were checked");
             }
             cells.end_cell();
         }
-        Ok(())
     }
 
     fn finish(self) -> Option<ArrayRef> {

@@ -8,6 +8,7 @@ use arrow_array::{Array, StringArray};
 use keyweld::Options;
 
 use crate::format::Layout;
+use crate::names;
 use crate::read::ReadOptions;
 use crate::read::origin::Origin;
 use crate::resources::Resources;
@@ -18,8 +19,8 @@ type Table = Vec<Vec<Option<String>>>;
 fn read(text: &[u8], keys: &[String]) -> Result<Table> {
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(text)?;
-    let mut least = Options { threads: Some(1), memory_limit: Some(8 << 20), ..Options::default() };
-    let resources = Resources::take_from(&mut least)?;
+    let mut smallest = Options { threads: Some(1), memory_limit: Some(8 << 20), ..Options::default() };
+    let resources = Resources::take_from(&mut smallest)?;
     let source = super::open(
         Origin::open(file.path())?,
         Layout::Csv.into(),
@@ -30,7 +31,7 @@ fn read(text: &[u8], keys: &[String]) -> Result<Table> {
     let mut table = vec![Vec::from_iter(source.fields.iter().map(|field| Some(field.name().clone())))];
     // Run here, and not by the pool, which would turn a panic into an error.
     for job in source.decoder.jobs((0..source.fields.len()).collect(), &resources)?.next {
-        for batch in job?.0()?.0 {
+        for batch in (job?.run)()?.0 {
             let columns = Vec::from_iter(batch.columns().iter().map(|column| column.as_string::<i32>()));
             let cell = |column: &StringArray, row| column.is_valid(row).then(|| column.value(row).into());
             table.extend(
@@ -41,7 +42,7 @@ fn read(text: &[u8], keys: &[String]) -> Result<Table> {
     Ok(table)
 }
 
-/// Spells a table with `width` columns, of which one is `k`.
+/// Makes a table with `width` columns, of which one is `k`.
 fn table_of(bytes: &[u8], width: usize) -> Table {
     const PIECES: [&str; 13] =
         ["", "k", "a", "é", " ", ",", ";", "\t", "|", "\"", "\r", "\n", "a longer stretch of text"];
@@ -56,7 +57,11 @@ fn table_of(bytes: &[u8], width: usize) -> Table {
 
 fn line_of(row: &[Option<String>], separator: &str) -> String {
     let field = |cell: &Option<String>| match cell {
-        Some(text) if text.is_empty() || text.contains([',', ';', '\t', '|', '"', '\r', '\n']) => {
+        Some(text)
+            if text.is_empty()
+                || text.starts_with(' ')
+                || text.contains([',', ';', '\t', '|', '"', '\r', '\n']) =>
+        {
             format!("\"{}\"", text.replace('"', "\"\""))
         }
         plain => plain.clone().unwrap_or_default(),
@@ -71,10 +76,12 @@ pub fn csv(bytes: &[u8]) {
 
     let Some((&[dialect, extras], bytes)) = bytes.split_first_chunk() else { return };
     let [dialect, has] = [usize::from(dialect), usize::from(extras)];
-    let (separator, newline) = ([",", ";", "\t", "|"][dialect % 4], ["\n", "\r\n", "\r"][dialect / 4 % 3]);
-    let (width, keys) = (1 + dialect / 12 % 4, &key[..has & 1]);
+    let (separator, newline) =
+        ([",", ";", "\t", "|"][dialect % 4], ["\n", "\r\n", "\r", "\r\r\n"][dialect / 4 % 4]);
+    let (width, keys) = (1 + dialect / 16 % 4, &key[..has & 1]);
     let mut table = table_of(bytes, width);
-    let lines = Vec::from_iter(table.iter().map(|row| line_of(row, separator)));
+    let separator = [separator, if has & 2 != 0 { " " } else { "" }].concat();
+    let lines = Vec::from_iter(table.iter().map(|row| line_of(row, &separator)));
     let filled = table[0].iter().flatten().filter(|name| !name.trim().is_empty()).count();
     let title = if has >= 250 && filled > 1 && !keys.is_empty() {
         ["Report", newline, newline].concat()
@@ -84,6 +91,8 @@ pub fn csv(bytes: &[u8]) {
     let mark = if has & 4 != 0 { "\u{feff}" } else { "" };
     let end = if has & 8 != 0 || lines[lines.len() - 1].is_empty() { newline } else { "" };
     let text = [mark, &title, &lines.join(newline), end].concat();
+    let names = names::unique(&Vec::from_iter(table[0].iter().flatten()));
+    table[0] = names.into_iter().map(Some).collect();
     table.retain(|row| width == 1 || row.iter().any(Option::is_some));
     assert_eq!(read(text.as_bytes(), keys).map_err(|error| error.to_string()), Ok(table), "{text:?}");
 }

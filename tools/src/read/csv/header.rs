@@ -4,63 +4,76 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, bail, ensure};
 
-use super::scan::{Dialect, unquote};
+use super::scan::{Dialect, MAX_COLUMNS, unquote};
 use crate::names;
 use crate::read::chunks::Chunks;
 use crate::read::text::not_utf8;
 
-const MOST_ROWS: usize = 20;
-const MOST_HEAD_BYTES: usize = 16 << 20;
-const MOST_COLUMNS: usize = 100_000;
+const MAX_ROWS: usize = 20;
+const MAX_HEAD_BYTES: usize = 16 << 20;
 
 /// One of the first rows that are not blank, as read with one separator.
 #[derive(Clone)]
-pub struct Row {
+pub struct HeadRow {
     pub dialect: Dialect,
-    pub fields: Vec<String>,
+    fields: Vec<String>,
+    /// The fields as column names.
+    pub names: Vec<String>,
+    /// How many blank rows are above it.
+    pub blank_rows: u64,
     /// The bytes up to the next row.
     pub end: usize,
     line: u64,
     is_utf8: bool,
     /// Whether a quote encloses no whole field, as when the wrong separator cuts one up.
     has_stray_quotes: bool,
+    /// The first field that has text after its closing quote.
+    broken_field: Option<usize>,
+    /// Whether a space follows each separator, and there is one.
+    is_spaced: bool,
 }
 
-impl Row {
+impl HeadRow {
     fn filled(&self) -> usize {
         self.fields.iter().filter(|field| !field.trim().is_empty()).count()
     }
 
     fn keys_held(&self, keys: &[String]) -> usize {
-        keys.iter().filter(|key| !names::matches(&self.fields, key).is_empty()).count()
+        keys.iter().filter(|key| !names::matches(&self.names, key).is_empty()).count()
     }
 }
 
 /// The header of the file `name`. Of `separators`, an earlier one wins where two fit equally.
-pub fn find(chunks: &mut Chunks, name: &str, keys: &[String], separators: &[u8]) -> Result<Row> {
+pub fn find(chunks: &mut Chunks, name: &str, keys: &[String], separators: &[u8]) -> Result<HeadRow> {
     let mut size = 64 << 10;
     loop {
         let (bytes, ended) = chunks.peek(size)?;
         refuse_binary(bytes, name)?;
         let newline = newline_of(bytes, ended, separators);
         let head = if ended { &[bytes, &[newline]].concat() } else { bytes };
-        let readings: Vec<Vec<Row>> =
-            separators.iter().map(|&separator| first_rows(head, Dialect { separator, newline })).collect();
-        let found = readings.iter().filter_map(|rows| {
-            rows.iter().position(|row| row.keys_held(keys) == keys.len()).map(|at| (&rows[at], &rows[..at]))
+        let dialects = separators.iter().flat_map(|&separator| {
+            let may_be_spaced = separator != b' ' && memchr::memmem::find(head, &[separator, b' ']).is_some();
+            let spacings = may_be_spaced.then_some(true).into_iter().chain([false]);
+            spacings.map(move |skips_space| Dialect { separator, newline, skips_space })
         });
-        let rank = |row: &Row| (row.line, row.has_stray_quotes, Reverse(row.fields.len()));
+        let candidates: Vec<Vec<HeadRow>> = dialects.map(|dialect| first_rows(head, dialect)).collect();
+        let is_header =
+            |row: &HeadRow| (row.is_spaced || !row.dialect.skips_space) && row.keys_held(keys) == keys.len();
+        let found = candidates
+            .iter()
+            .filter_map(|rows| rows.iter().position(is_header).map(|at| (&rows[at], &rows[..at])));
+        let rank = |row: &HeadRow| (row.line, row.has_stray_quotes, Reverse(row.fields.len()));
         if let Some((header, above)) = found.min_by_key(|(row, _)| rank(row)) {
             check(header, above, name)?;
-            return Ok(Row { end: header.end.min(bytes.len()), ..header.clone() });
+            return Ok(HeadRow { end: header.end.min(bytes.len()), ..header.clone() });
         }
-        let is_last_try = size >= MOST_HEAD_BYTES;
+        let is_last_try = size >= MAX_HEAD_BYTES;
         ensure!(
-            ended || !is_last_try || readings.iter().any(|rows| !rows.is_empty()),
+            ended || !is_last_try || candidates.iter().any(|rows| !rows.is_empty()),
             "{name} has no header: its first row is longer than the limit of 16 MiB; is a quote never closed?"
         );
-        if ended || is_last_try || readings.iter().all(|rows| rows.len() == MOST_ROWS) {
-            return Err(no_header(&readings, name, keys, head));
+        if ended || is_last_try || candidates.iter().all(|rows| rows.len() == MAX_ROWS) {
+            return Err(no_header(&candidates, name, keys, head));
         }
         size *= 4;
     }
@@ -81,11 +94,12 @@ fn refuse_binary(bytes: &[u8], name: &str) -> Result<()> {
 
 /// The first line end outside quotes decides.
 fn newline_of(bytes: &[u8], ended: bool, separators: &[u8]) -> u8 {
-    let (mut is_quoted, mut may_open) = (false, true);
+    let (mut is_quoted, mut may_open, mut after_separator) = (false, true, false);
     let ends_line = |byte: &u8| {
         let toggles = *byte == b'"' && (is_quoted || may_open);
         is_quoted ^= toggles;
-        may_open = toggles || separators.contains(byte);
+        may_open = toggles || separators.contains(byte) || (after_separator && *byte == b' ');
+        after_separator = separators.contains(byte);
         !is_quoted && matches!(byte, b'\r' | b'\n')
     };
     let first_end = bytes.iter().position(ends_line).unwrap_or(bytes.len());
@@ -94,40 +108,57 @@ fn newline_of(bytes: &[u8], ended: bool, separators: &[u8]) -> u8 {
     if is_return { b'\r' } else { b'\n' }
 }
 
-fn first_rows(bytes: &[u8], dialect: Dialect) -> Vec<Row> {
+fn first_rows(bytes: &[u8], dialect: Dialect) -> Vec<HeadRow> {
     let index = dialect.index(bytes);
-    let mut line = 1;
-    let rows = index.rows.windows(2).map(|row| {
+    let (mut line, mut blank_rows) = (1, 0);
+    let rows = index.rows.windows(2).filter_map(|row| {
         let starts = &index.starts[row[0] as usize..=row[1] as usize];
         let end = starts[starts.len() - 1] as usize;
         let text = &bytes[starts[0] as usize..end];
-        let fields = starts.windows(2).take(MOST_COLUMNS + 1);
-        let values = fields.map(|field| value_of(&bytes[field[0] as usize..field[1] as usize - 1]));
-        let (fields, strays): (_, Vec<bool>) = values.unzip();
-        let (is_utf8, has_stray_quotes) = (str::from_utf8(text).is_ok(), strays.contains(&true));
-        let row = Row { dialect, fields, end, line, is_utf8, has_stray_quotes };
+        let written = Vec::from_iter(dialect.fields(bytes, starts));
+        let values = Vec::from_iter(written.iter().map(|field| unquoted(field)));
+        let unquoted_fields =
+            || written.iter().zip(&values).map(|(field, value)| if value.is_none() { *field } else { &[] });
+        let lossy = |(field, value): (&&[u8], &Option<Vec<u8>>)| {
+            String::from_utf8_lossy(value.as_deref().unwrap_or(field)).into()
+        };
+        let fields: Vec<String> = written.iter().zip(&values).map(lossy).collect();
+        let after_separators = &starts[1..starts.len() - 1];
+        let row = HeadRow {
+            dialect,
+            names: names::unique(&fields),
+            fields,
+            blank_rows,
+            end,
+            line,
+            is_utf8: str::from_utf8(text).is_ok(),
+            has_stray_quotes: unquoted_fields().any(|field| field.contains(&b'"')),
+            broken_field: unquoted_fields().position(|field| field.starts_with(b"\"")),
+            is_spaced: !after_separators.is_empty()
+                && after_separators.iter().all(|&at| bytes[at as usize] == b' '),
+        };
         line += memchr::memchr_iter(dialect.newline, text).count() as u64;
-        row
+        blank_rows += u64::from(row.filled() == 0);
+        (row.filled() > 0).then_some(row)
     });
-    rows.filter(|row| row.filled() > 0).take(MOST_ROWS).collect()
+    rows.take(MAX_ROWS).collect()
 }
 
-/// Its text, and whether it has a stray quote.
-fn value_of(field: &[u8]) -> (String, bool) {
-    let field = field.strip_suffix(b"\r").unwrap_or(field);
+/// `None` unless quotes enclose the field.
+fn unquoted(field: &[u8]) -> Option<Vec<u8>> {
     let mut value = Vec::new();
-    let is_quoted = field.starts_with(b"\"") && unquote(field, &mut value).is_some();
-    (
-        String::from_utf8_lossy(if is_quoted { &value } else { field }).into(),
-        !is_quoted && field.contains(&b'"'),
-    )
+    field.starts_with(b"\"").then(|| unquote(field, |part| value.extend_from_slice(part)))??;
+    Some(value)
 }
 
-fn check(header: &Row, above: &[Row], name: &str) -> Result<()> {
+fn check(header: &HeadRow, above: &[HeadRow], name: &str) -> Result<()> {
     if !header.is_utf8 {
         return Err(not_utf8(name, header.line));
     }
-    ensure!(header.fields.len() <= MOST_COLUMNS, "{name} has more than the limit of {MOST_COLUMNS} columns");
+    if let Some(at) = header.broken_field {
+        return Err(broken_quote(&format!("{name}, line {}", header.line), &header.fields[at]));
+    }
+    ensure!(header.fields.len() <= MAX_COLUMNS, "{name} has more than the limit of {MAX_COLUMNS} columns");
     if let Some(row) = above.iter().find(|row| row.filled() >= header.filled()) {
         bail!(
             "{name}, line {}: this row has as many filled fields as the header on line {}, so it may be \
@@ -143,13 +174,20 @@ fn check(header: &Row, above: &[Row], name: &str) -> Result<()> {
     Ok(())
 }
 
-fn shown(row: &Row) -> String {
+pub fn broken_quote(location: &str, field: &str) -> anyhow::Error {
+    let field = crate::report::excerpt(field);
+    anyhow::anyhow!(
+        "{location}: text follows the closing quote in {field}; a quote inside quotes is written twice"
+    )
+}
+
+fn shown(row: &HeadRow) -> String {
     crate::report::excerpt(&row.fields.join(&char::from(row.dialect.separator).to_string()))
 }
 
 /// Names the key that the likeliest header lacks.
-fn no_header(readings: &[Vec<Row>], name: &str, keys: &[String], head: &[u8]) -> anyhow::Error {
-    let rows = readings.iter().flatten();
+fn no_header(candidates: &[Vec<HeadRow>], name: &str, keys: &[String], head: &[u8]) -> anyhow::Error {
+    let rows = candidates.iter().flatten();
     match rows.min_by_key(|row| (Reverse((row.keys_held(keys), row.filled())), row.line)) {
         None if head.contains(&b'"') => anyhow::anyhow!("{name} has no header: a quote is never closed"),
         None => anyhow::anyhow!("{name} has no header: it is empty"),
@@ -160,7 +198,7 @@ fn no_header(readings: &[Vec<Row>], name: &str, keys: &[String], head: &[u8]) ->
             )
         }
         Some(row) => {
-            let missing = keys.iter().find_map(|key| names::find(&row.fields, key, name).err());
+            let missing = keys.iter().find_map(|key| names::find(&row.names, key, name).err());
             missing.expect("no row holds every key")
         }
     }

@@ -7,6 +7,7 @@ mod header;
 mod scan;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use arrow_array::ArrayRef;
@@ -28,6 +29,7 @@ struct Csv {
     dialect: Dialect,
     names: Vec<String>,
     head_bytes: usize,
+    blank_rows: AtomicU64,
 }
 
 pub fn open(
@@ -54,8 +56,14 @@ pub fn open(
 
     let untyped = HashMap::from([(keyweld::UNTYPED.to_owned(), "true".to_owned())]);
     let field = |name| Field::new(name, DataType::Utf8, true).with_metadata(untyped.clone());
-    let fields = header.fields.iter().map(field).collect();
-    let csv = Csv { name, dialect: header.dialect, names: header.fields, head_bytes: header.end };
+    let fields = header.names.iter().map(field).collect();
+    let csv = Csv {
+        name,
+        dialect: header.dialect,
+        names: header.names,
+        head_bytes: header.end,
+        blank_rows: header.blank_rows.into(),
+    };
     Ok(text.into_source(csv, chunks, fields, rows))
 }
 
@@ -66,6 +74,10 @@ impl Syntax for Csv {
 
     fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
         decode::columns(self, chunk, wanted)
+    }
+
+    fn blank_rows(&self) -> u64 {
+        self.blank_rows.load(Ordering::Relaxed)
     }
 
     fn skip_head(&self, chunks: &mut Chunks) -> Result<()> {

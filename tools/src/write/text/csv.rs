@@ -11,12 +11,14 @@ use super::rows::{Part, lay_out};
 use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 
 pub fn header(fields: &Fields, separator: u8) -> Vec<u8> {
-    // A column without a name needs no quotes, unless the line would be blank.
-    let any_named = fields.iter().any(|field| !field.name().is_empty());
-    let names = fields.iter().map(|field| Some(field.name()).filter(|name| !name.is_empty() || !any_named));
-    let names = StringArray::from_iter(names);
-    let names = quote(Cells::from(&names), names.nulls(), separator);
-    let mut line = (0..fields.len()).map(|at| names.get(at)).collect::<Vec<_>>().join(&separator);
+    let names = StringArray::from_iter_values(fields.iter().map(|field| field.name()));
+    let names = quote(Cells::from(&names), None, separator);
+    let mut names = Vec::from_iter((0..fields.len()).map(|at| names.get(at).to_vec()));
+    // A space after every separator would be read back as part of the separator.
+    if names.len() > 1 && names[1..].iter().all(|name| name.starts_with(b" ")) {
+        names[1] = [b"\"", &names[1][..], b"\""].concat();
+    }
+    let mut line = names.join(&separator);
     line.push(b'\n');
     line
 }
