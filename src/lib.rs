@@ -56,7 +56,7 @@ pub use error::{BadValue, Error, ErrorKind, Result};
 pub use explain::{Explainer, Plan};
 #[cfg(feature = "hierarchy")]
 pub use hierarchy::{Hierarchy, HierarchyKind, HierarchyQuery, TableDef};
-pub use memory::MemoryPool;
+pub use memory::{MemoryPool, shared_budget};
 pub use operator::Control;
 pub use plan::{JoinKind, Options, PairCondition, Settings};
 pub use side::Side;

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The size of the process-wide budget: half of the memory, since the host needs some too.
-pub(crate) fn shared_budget() -> usize {
+/// The bytes that joins without a limit share: half of the machine's or container's memory, since the
+/// host needs some too.
+pub fn shared_budget() -> usize {
     static BUDGET: OnceLock<usize> = OnceLock::new();
     *BUDGET.get_or_init(|| {
         let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -11,7 +11,8 @@ pub(crate) use block::{Atomics, Block};
 pub use budget::MemoryPool;
 pub(crate) use budget::{Budget, Charge, Gauge, Reservation};
 pub(crate) use buffer_pool::{BufferPool, PooledBuffer};
-pub(crate) use machine::{cpus, shared_budget};
+pub(crate) use machine::cpus;
+pub use machine::shared_budget;
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
