@@ -54,7 +54,7 @@ def main() -> None:
 
     print("| Query | Joins, stock (ms) | Joins, Keyweld | Whole, stock | Whole, Keyweld |\n|---|--:|--:|--:|--:|")
     rows = []
-    for number, query in enumerate((ROOT / "tests/tpch.sql").read_text().split("\n\n"), 1):
+    for number, query in enumerate((ROOT / "ballista/tests/tpch.sql").read_text().split("\n\n"), 1):
         stock, ours = (sorted(run(engine, setup + query)[0].splitlines()) for engine in engines)
         if stock != ours:
             raise SystemExit(f"the answers to query {number} differ")

@@ -1,0 +1,68 @@
+//! Queries on a cluster, which splits each plan into stages and plans those again.
+
+use tempfile::TempDir;
+
+use crate::random_sql::{RandomQuery, declare_tables, seeds, write_tables};
+use crate::support::{Node, sql, start_sql};
+
+fn random_queries_agree(count: u64, rows: usize, cluster_flags: &[&str]) {
+    let ((_cluster, url), folder) = (Node::listen("local", cluster_flags), TempDir::new().unwrap());
+    sql(&[], &write_tables(folder.path(), rows));
+    let [plain, with_order] =
+        [false, true].map(|shows_order| declare_tables(folder.path(), rows, shows_order));
+    let mut failures = Vec::new();
+    for seed in seeds(count) {
+        let query = RandomQuery::new(seed + rows as u64 * 1000);
+        let client =
+            start_sql(&["--scheduler", &url], &format!("{with_order} {} {}", query.settings, query.sql));
+        let expected = sql(&["--stock"], &format!("{plain} {}", query.sql));
+        let output = client.wait_with_output().unwrap();
+        let (found, error) =
+            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        if query.normalized(found.lines().collect()) != query.normalized(expected.lines().collect()) {
+            failures.push(format!("seed {seed}: {} {}\n{error}", query.settings, query.sql));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn sorts_windows_and_limits_above_joins_agree() {
+    random_queries_agree(50, 700, &[]);
+}
+
+#[test]
+fn a_window_above_a_join_with_a_projection_is_sorted_by_its_own_keys() {
+    let ((_cluster, url), folder) = (Node::listen("local", &[]), TempDir::new().unwrap());
+    let folder = folder.path().display();
+    let tables = format!(
+        "copy (select value % 50000 id, (value * 7919) % 100003 n from range(100000)) to '{folder}/s.parquet';
+         copy (select value % 50000 k, value a, -value c from range(300000)) to '{folder}/b.parquet'"
+    );
+    sql(&[], &tables);
+    let script = format!(
+        "create external table s stored as parquet location '{folder}/s.parquet';
+         create external table b stored as parquet location '{folder}/b.parquet';
+         set datafusion.optimizer.hash_join_single_partition_threshold = 0;
+         set datafusion.optimizer.hash_join_single_partition_threshold_rows = 0;
+         select sum(r * n) x, sum(a) y, max(c) z
+         from (select *, rank() over (partition by k order by n) r from (select a, c, k, n from s join b on id = k))"
+    );
+    assert_eq!(sql(&["--scheduler", &url], &script), "x,y,z\n162461191752,89999700000,0\n");
+}
+
+#[test]
+fn float_keys_match_as_on_one_machine() {
+    let ((_cluster, url), folder) = (Node::listen("local", &[]), TempDir::new().unwrap());
+    let file = folder.path().join("floats.parquet").display().to_string();
+    let floats = "(1, 'NaN'::double), (2, -('NaN'::double)), (3, 0.0), (4, -(0.0::double))";
+    sql(&[], &format!("copy (select * from (values {floats}) t(id, f)) to '{file}'"));
+    for (adaptive, how) in [(false, "inner"), (false, "full"), (true, "inner")] {
+        let script = format!(
+            "create external table t stored as parquet location '{file}';
+             set ballista.planner.adaptive.enabled = {adaptive};
+             select a.id * 10 + b.id as pair from t a {how} join t b on a.f = b.f order by pair"
+        );
+        assert_eq!(sql(&["--scheduler", &url], &script), "pair\n11\n22\n33\n34\n43\n44\n");
+    }
+}

@@ -1,0 +1,112 @@
+//! The order and partitioning that a plan depends on.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_plan::displayable;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use keyweld_datafusion::with_keyweld;
+use tempfile::TempDir;
+
+use crate::random_sql::{RandomQuery, declare_tables, seeds, write_tables};
+use crate::support::{LARGE, fill_memory, run, run_script, session, spilled_bytes};
+
+/// Returns how many of the queries spilled.
+async fn random_queries_agree(count: u64, rows: usize, is_memory_full: bool) -> usize {
+    let folder = TempDir::new().unwrap();
+    let (stock, ours) =
+        (session(SessionConfig::new(), None), with_keyweld(session(SessionConfig::new(), None)));
+    run_script(&stock, &write_tables(folder.path(), rows)).await;
+    run_script(&stock, &declare_tables(folder.path(), rows, false)).await;
+    run_script(&ours, &declare_tables(folder.path(), rows, true)).await;
+    let _full = is_memory_full.then(|| fill_memory(&ours));
+    let mut spilling = 0;
+    for seed in seeds(count) {
+        let query = RandomQuery::new(seed + rows as u64 * 1000);
+        run_script(&ours, &query.settings).await;
+        let ((expected, _), (found, plan)) = (run(&stock, &query.sql).await, run(&ours, &query.sql).await);
+        let shown = displayable(plan.as_ref()).indent(false).to_string();
+        assert!(!shown.contains("HashJoinExec"), "seed {seed}: {shown}");
+        assert!(query.normalized(found) == query.normalized(expected), "seed {seed}: {}\n{shown}", query.sql);
+        spilling += usize::from(spilled_bytes(&plan) > 0);
+    }
+    spilling
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sorts_windows_and_limits_above_joins_agree() {
+    assert_eq!(random_queries_agree(150, 600, false).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sorts_windows_and_limits_above_joins_that_spill_agree() {
+    assert!(random_queries_agree(16, 30_000, true).await > 3);
+}
+
+/// One partition, so that the planner can drop a sort and then its keys.
+fn single_partition_session() -> SessionContext {
+    with_keyweld(SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1)))
+}
+
+#[tokio::test]
+async fn a_join_that_spills_keeps_an_order_whose_key_is_dropped() {
+    let (context, folder) = (single_partition_session(), TempDir::new().unwrap());
+    let (file, rows) = (folder.path().join("probe.parquet").display().to_string(), 2 * LARGE);
+    let script = format!(
+        "copy (select value id, value * 7919 % {rows} * 1009 k from range({rows})) to '{file}';
+         create external table probe stored as parquet with order (id) location '{file}';
+         create table build as select value * 1009 k, value n, -value m from range({rows});
+         set datafusion.optimizer.join_reordering = false"
+    );
+    run_script(&context, &script).await;
+    let _full = fill_memory(&context);
+    let in_order: Vec<usize> = (0..rows).map(|id| id * 7919 % rows).collect();
+    // The key is dropped by the join, and by the scan below it.
+    for (columns, is_key_returned) in [("n", false), ("build.k, n, m, probe.k", true)] {
+        for (limit, wanted) in [("", &in_order[..]), ("limit 9 offset 5", &in_order[5..14])] {
+            let sql =
+                format!("select {columns} from build join probe on build.k = probe.k order by id {limit}");
+            let (found, plan) = run(&context, &sql).await;
+            let shown = displayable(plan.as_ref()).indent(false).to_string();
+            assert!(!shown.contains("SortExec") && spilled_bytes(&plan) > 0, "{shown}");
+            let row = |n: &usize| match is_key_returned {
+                true => format!("{0},{n},{1},{0}", n * 1009, -(*n as i64)),
+                false => n.to_string(),
+            };
+            assert!(found.into_iter().eq(wanted.iter().map(row)), "{sql}\n{shown}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn rows_that_tie_on_the_probe_side_are_sorted_by_the_build_side_s_keys() {
+    let context = single_partition_session();
+    let from = "(select * from (values (1, 10), (2, 20)) t(k, x) order by x limit 2) build
+                join (select * from (values (2, 0), (1, 0), (2, 1), (1, 1)) t(k, y) order by y limit 4) probe
+                on build.k = probe.k";
+    let (found, _) = run(&context, &format!("select y, x from {from} order by y, x")).await;
+    assert_eq!(found, ["0,10", "0,20", "1,10", "1,20"]);
+    let (found, _) = run(&context, &format!("select y, x from {from} order by y, x limit 1")).await;
+    assert_eq!(found, ["0,10"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_planner_that_runs_again_sorts_by_the_right_columns() {
+    let config = SessionConfig::new()
+        .set_u64("datafusion.optimizer.hash_join_single_partition_threshold", 0)
+        .set_u64("datafusion.optimizer.hash_join_single_partition_threshold_rows", 0);
+    let state = SessionStateBuilder::from(with_keyweld(session(config.clone(), None)).state());
+    let again = state.with_physical_optimizer_rule(Arc::new(EnsureRequirements::new())).build();
+    let mut answers = Vec::new();
+    for context in [session(config, None), again.into()] {
+        let tables = "create table s as select value % 500 id, value * 7919 % 1003 n from range(1000);
+                      create table b as select value % 500 k, value a, -value c from range(3000)";
+        run_script(&context, tables).await;
+        let sql =
+            "select sum(r * n), sum(a), max(c) from (select *, rank() over (partition by k order by n) r
+                   from (select a, c, k, n from s join b on id = k))";
+        answers.push(run(&context, sql).await.0);
+    }
+    assert_eq!(answers[0], answers[1]);
+}
