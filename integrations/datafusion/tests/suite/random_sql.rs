@@ -65,8 +65,13 @@ impl RandomQuery {
         let settings = format!(
             "set datafusion.optimizer.hash_join_single_partition_threshold = {threshold};
              set datafusion.optimizer.hash_join_single_partition_threshold_rows = {threshold};
-             set datafusion.execution.target_partitions = {};",
-            pick(rng, &["1", "3", "4"])
+             set datafusion.execution.target_partitions = {};
+             set datafusion.execution.batch_size = {};
+             set datafusion.optimizer.repartition_file_min_size = {};",
+            pick(rng, &["1", "3", "4"]),
+            // The planner gives more partitions only to inputs that are larger than these.
+            pick(rng, &["400", "8192"]),
+            pick(rng, &["1", "10000000"])
         );
         let (from, sides) = join(rng);
         if rng.u8(..5) == 0 {
