@@ -75,4 +75,4 @@ pub use capi::{allocator, ffi};
 #[cfg(feature = "sql")]
 pub use sql::rename_columns;
 #[doc(hidden)]
-pub use {memory::oom, names::quoted, names::suggest, types::parse_text};
+pub use {memory::oom, names::quoted, names::suggest, types::format_text, types::parse_text};

@@ -128,16 +128,16 @@ impl Output {
 fn columns(joined: &RecordBatch, picks: &[OutputColumn]) -> Result<Vec<ArrayRef>> {
     let column = |pick: &OutputColumn| match pick {
         OutputColumn::ColumnRef(place) => Ok(joined.column(*place).clone()),
-        OutputColumn::Either(places, data_type) => {
-            either(Both::from_fn(|side| joined.column(places[side])), data_type)
-        }
+        OutputColumn::Either(places, data_type) => either(joined, places, data_type),
     };
     picks.iter().map(column).collect()
 }
 
 /// The left value, or the right one where only that is present.
-fn either(arrays: Both<&ArrayRef>, data_type: &DataType) -> Result<ArrayRef> {
-    let widened = |side: Side| types::widen(arrays[side], data_type);
+fn either(joined: &RecordBatch, places: &Both<usize>, data_type: &DataType) -> Result<ArrayRef> {
+    let arrays = Both::from_fn(|side| joined.column(places[side]));
+    let widened =
+        |side: Side| types::widen_key(arrays[side], joined.schema_ref().field(places[side]), data_type);
     let Some(left) = arrays.left.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
         return widened(Side::Left);
     };

@@ -263,7 +263,7 @@ impl BatchProbe {
         let ProbeTable { spec, probe, .. } = &*self.probe_table;
         let keys = spec.keys[*probe].iter().zip(spec.key_fields(Side::Left));
         let shown = keys.map(|(&key, field)| {
-            Ok(format!("{} = {}", field.name(), types::shown(self.batch.column(key), row)?))
+            Ok(format!("{} = {}", field.name(), types::display_value(self.batch.column(key), row)?))
         });
         let key = shown.collect::<Result<Vec<_>>>()?.join(", ");
         Ok(Error::data(format!("a single join found more than one match for the left row with {key}")))

@@ -60,7 +60,7 @@ impl Class {
         matches!(self, Self::List | Self::Struct)
     }
 
-    /// Whether the classes match, leaving aside what lists and structs hold.
+    /// Whether values of the two classes can be compared, whatever their lists and structs hold.
     pub fn meets(self, other: Self) -> bool {
         match (self, other) {
             (Self::Incomparable, _) | (_, Self::Incomparable) => false,

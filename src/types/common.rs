@@ -13,10 +13,7 @@ use super::{Class, Scaled, can_parse, comparable, decoded, is_untyped};
 /// take the finer unit, and `widen` fails on a value beyond its range.
 pub(crate) fn common_type(left: &Field, right: &Field) -> Option<DataType> {
     let as_text = |text: &Field, typed: &Field| {
-        (is_untyped(text) && can_parse(typed.data_type())).then(|| match Class::of(typed.data_type()) {
-            Class::Binary => DataType::LargeBinary,
-            _ => decoded(text.data_type()).clone(),
-        })
+        (is_untyped(text) && can_parse(typed.data_type())).then(|| decoded(text.data_type()).clone())
     };
     holding_both(left.data_type(), right.data_type())
         .or_else(|| as_text(left, right))
@@ -70,9 +67,9 @@ fn decimal(a: &DataType, b: &DataType) -> Option<DataType> {
     let precision = u8::try_from((x.digits - x.scale).max(y.digits - y.scale) + scale).ok()?;
     let scale = i8::try_from(scale).ok()?;
     // Few readers know the two short decimals, so they only come out where one went in.
-    let least_width =
+    let min_width =
         [a, b].into_iter().filter(|of| !of.is_integer()).filter_map(DataType::primitive_width).max();
-    match (precision, least_width.unwrap_or(16)) {
+    match (precision, min_width.unwrap_or(16)) {
         (..=9, ..=4) => Some(DataType::Decimal32(precision, scale)),
         (..=18, ..=8) => Some(DataType::Decimal64(precision, scale)),
         (..=38, ..=16) => Some(DataType::Decimal128(precision, scale)),

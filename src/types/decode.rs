@@ -17,26 +17,26 @@ use crate::{Error, Result, array};
 
 /// `array` without encodings at top level. Encoded text and binary become views of the same bytes.
 pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
-    let Some((values, picks)) = picks(array) else { return Ok(array.clone()) };
+    let Some((values, indices)) = values_and_indices(array) else { return Ok(array.clone()) };
     let values = decode(&values)?;
     match values.data_type() {
-        DataType::Utf8 => views::<Utf8Type, StringViewType>(&values, &picks),
-        DataType::LargeUtf8 => views::<LargeUtf8Type, StringViewType>(&values, &picks),
-        DataType::Binary => views::<BinaryType, BinaryViewType>(&values, &picks),
-        DataType::LargeBinary => views::<LargeBinaryType, BinaryViewType>(&values, &picks),
-        _ => gather(&values, &picks),
+        DataType::Utf8 => views::<Utf8Type, StringViewType>(&values, &indices),
+        DataType::LargeUtf8 => views::<LargeUtf8Type, StringViewType>(&values, &indices),
+        DataType::Binary => views::<BinaryType, BinaryViewType>(&values, &indices),
+        DataType::LargeBinary => views::<LargeBinaryType, BinaryViewType>(&values, &indices),
+        _ => gather(&values, &indices),
     }
 }
 
 /// The values of an encoded array, and which of them each row has.
-pub(super) fn picks(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
-    fn of_runs<R: RunEndIndexType>(array: &ArrayRef) -> (ArrayRef, ArrayRef) {
+pub(super) fn values_and_indices(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
+    fn run_indices<R: RunEndIndexType>(array: &ArrayRef) -> (ArrayRef, ArrayRef) {
         let runs = array.as_run::<R>();
-        let mut picks = Vec::with_capacity(runs.len());
+        let mut indices = Vec::with_capacity(runs.len());
         for (run, end) in runs.run_ends().sliced_values().enumerate() {
-            picks.resize(end.as_usize(), run as u32);
+            indices.resize(end.as_usize(), run as u32);
         }
-        (runs.values_slice(), Arc::new(UInt32Array::from(picks)))
+        (runs.values_slice(), Arc::new(UInt32Array::from(indices)))
     }
     match array.data_type() {
         DataType::Dictionary(..) => {
@@ -44,46 +44,46 @@ pub(super) fn picks(array: &ArrayRef) -> Option<(ArrayRef, ArrayRef)> {
             Some((dictionary.values().clone(), make_array(dictionary.keys().to_data())))
         }
         DataType::RunEndEncoded(ends, _) => Some(match ends.data_type() {
-            DataType::Int16 => of_runs::<Int16Type>(array),
-            DataType::Int32 => of_runs::<Int32Type>(array),
-            _ => of_runs::<Int64Type>(array),
+            DataType::Int16 => run_indices::<Int16Type>(array),
+            DataType::Int32 => run_indices::<Int32Type>(array),
+            _ => run_indices::<Int64Type>(array),
         }),
         _ => None,
     }
 }
 
-/// The rows of `values` at `picks`, which may be NULL.
-pub(crate) fn gather(values: &dyn Array, picks: &dyn Array) -> Result<ArrayRef> {
+/// The rows of `values` at `indices`, which may be NULL.
+pub(crate) fn gather(values: &dyn Array, indices: &dyn Array) -> Result<ArrayRef> {
     if values.is_empty() {
-        return Ok(new_null_array(values.data_type(), picks.len()));
+        return Ok(new_null_array(values.data_type(), indices.len()));
     }
-    let picks = cast(picks, &DataType::UInt32)?;
-    array::take(values, picks.as_primitive()).map_err(|_| too_large(values.data_type()))
+    let indices = cast(indices, &DataType::UInt32)?;
+    array::take(values, indices.as_primitive()).map_err(|_| too_large(values.data_type()))
 }
 
 pub(crate) fn too_large(data_type: &DataType) -> Error {
     Error::data(format!("the values of one batch do not fit in one array of {data_type}"))
 }
 
-/// Its cost follows the rows, however many and however long the values are.
-fn views<T, V>(values: &ArrayRef, picks: &ArrayRef) -> Result<ArrayRef>
+/// The rows of `values` at `indices` as views. The cost depends on the rows alone, not on the size of `values`.
+fn views<T, V>(values: &ArrayRef, indices: &ArrayRef) -> Result<ArrayRef>
 where
     T: ByteArrayType,
     V: ByteViewType<Native = T::Native>,
     GenericByteViewArray<V>: for<'a> From<&'a arrow_array::GenericByteArray<T>>,
 {
     let values = values.as_bytes::<T>();
-    if values.len() <= picks.len() || values.values().len() > i32::MAX as usize {
-        return gather(&GenericByteViewArray::<V>::from(values), picks);
+    if values.len() <= indices.len() || values.values().len() > i32::MAX as usize {
+        return gather(&GenericByteViewArray::<V>::from(values), indices);
     }
-    let picks = cast(picks, &DataType::UInt64)?;
-    let picks = picks.as_primitive::<UInt64Type>();
-    let entry = |row: usize| picks.value(row) as usize;
+    let indices = cast(indices, &DataType::UInt64)?;
+    let indices = indices.as_primitive::<UInt64Type>();
+    let entry = |row: usize| indices.value(row) as usize;
     let nulls = match values.nulls() {
         Some(nulls) => {
-            Some((0..picks.len()).map(|row| picks.is_valid(row) && nulls.is_valid(entry(row))).collect())
+            Some((0..indices.len()).map(|row| indices.is_valid(row) && nulls.is_valid(entry(row))).collect())
         }
-        None => picks.nulls().cloned(),
+        None => indices.nulls().cloned(),
     };
     let view = |row: usize| match nulls.as_ref().is_some_and(|nulls: &NullBuffer| nulls.is_null(row)) {
         true => 0,
@@ -92,7 +92,7 @@ where
             make_view(values.value(entry(row)).as_ref(), 0, offset)
         }
     };
-    let views = (0..picks.len()).map(view).collect();
+    let views = (0..indices.len()).map(view).collect();
     // SAFETY: each view is empty, or is one whole value of an array of the same native type, at its offset
     // in that array's data. The data is buffer 0 here, and is short enough for 32-bit offsets.
     Ok(Arc::new(unsafe { GenericByteViewArray::<V>::new_unchecked(views, [values.values().clone()], nulls) }))

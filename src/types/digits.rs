@@ -6,7 +6,7 @@ use arrow_buffer::i256;
 use arrow_schema::DataType;
 
 use super::float::F16;
-use super::scaled::beyond;
+use super::scaled::overflowed;
 
 /// A decimal number of any length: `whole.fraction * 10^exponent`.
 pub(super) struct Digits<'a> {
@@ -61,7 +61,7 @@ impl<'a> Digits<'a> {
                 if size == i256::ZERO { Some(size) } else { size.checked_mul(ten.checked_pow(zeros)?) }
             })
         };
-        let Some(size) = size else { return beyond(self.sign()) };
+        let Some(size) = size else { return overflowed(self.sign()) };
         let was_cut = kept < count && self.all().skip(kept).any(|digit| digit != 0);
         (
             if self.negative { size.wrapping_neg() } else { size },
@@ -69,7 +69,8 @@ impl<'a> Digits<'a> {
         )
     }
 
-    /// The place of the first digit that is not zero, and the digits from it to the last such. Sizes order like these.
+    /// The place of the first digit that is not zero, and the digits from it to the last such. These pairs order
+    /// as the absolute values do.
     fn significant(&self) -> (i64, Vec<u8>) {
         let Some(first) = self.all().position(|digit| digit != 0) else { return (i64::MIN, Vec::new()) };
         let mut digits: Vec<u8> = self.all().skip(first).collect();
@@ -103,7 +104,7 @@ pub(super) fn leading_digits(text: &[u8]) -> (&[u8], &[u8]) {
 /// They are equal if the float, printed to as many digits, gives the text. So `0.1` is the float 0.1,
 /// but `9007199254740993` is not the float 9007199254740992.
 pub(super) fn read_float(text: &str, to: &DataType) -> Option<(f64, Ordering)> {
-    let (value, sure_digits, least_normal) = match to {
+    let (value, sure_digits, min_normal) = match to {
         DataType::Float64 => (text.parse().ok()?, f64::DIGITS, f64::MIN_POSITIVE),
         DataType::Float32 => (text.parse::<f32>().ok()?.into(), f32::DIGITS, f32::MIN_POSITIVE.into()),
         _ => (F16::from_f64(text.parse().ok()?).to_f64(), F16::DIGITS, F16::MIN_POSITIVE.to_f64()),
@@ -113,7 +114,7 @@ pub(super) fn read_float(text: &str, to: &DataType) -> Option<(f64, Ordering)> {
     if value.is_infinite() {
         return Some((value, digits.sign().reverse()));
     }
-    if digits.all().count() <= sure_digits as usize && value.abs() >= least_normal {
+    if digits.all().count() <= sure_digits as usize && value.abs() >= min_normal {
         return Some((value, Ordering::Equal));
     }
     let written = digits.significant();

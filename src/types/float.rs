@@ -1,4 +1,4 @@
-//! Floats against floats and against integers. Every conversion goes through `f64`, which holds every float.
+//! FloatMode against floats and against integers. Every conversion goes through `f64`, which holds every float.
 
 use std::cmp::Ordering;
 
@@ -8,20 +8,20 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 
 use super::Conformed;
-use super::convert::Floats;
+use super::convert::FloatMode;
+use super::kernels::{array_of, bits_where, map_checked, values_of};
 use super::scaled::{self, Scaled};
-use super::vector::{array_of, bits_where, map_checked, values_of};
 use crate::Result;
 
 pub(super) type F16 = <Float16Type as ArrowPrimitiveType>::Native;
 
 /// One of `array` and `to` is a float, and the other a float or an integer.
-pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: Floats) -> Result<Conformed> {
+pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: FloatMode) -> Result<Conformed> {
     if array.data_type() == to && is_canonical(array) {
         return Ok(Conformed::exact(array.clone()));
     }
     let (mut wide, inexact) = to_f64(array);
-    if floats == Floats::Canonical && array.data_type().is_floating() && to.is_floating() {
+    if floats == FloatMode::Canonical && array.data_type().is_floating() && to.is_floating() {
         // Adding zero turns -0.0 into 0.0, and changes no other number.
         wide = map_checked(&wide, |value| (if value.is_nan() { f64::NAN } else { value + 0.0 }, true)).0;
     }

@@ -1,19 +1,21 @@
 //! What it means for values of two types to be equal, and exact conversions between them.
 
+mod binary;
 mod class;
-mod clock;
 mod common;
 mod convert;
 mod decode;
 mod digits;
 mod float;
+mod format;
+mod kernels;
 mod nested;
 mod nesting;
 mod parse;
 mod scaled;
+mod temporal;
 #[cfg(test)]
 mod tests;
-mod vector;
 
 use std::cmp::Ordering;
 
@@ -22,16 +24,18 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field};
 
 pub(crate) use class::{Class, comparable, compared_as, decoded};
-pub(crate) use clock::read_interval;
 pub(crate) use common::{common_type, holding_both};
-use convert::{Floats, convert};
-pub(crate) use convert::{cast, shown};
+pub(crate) use convert::cast;
+use convert::{FloatMode, convert};
 pub(crate) use decode::{decode, gather, too_large};
 pub(crate) use digits::are_equal_numbers;
+pub(crate) use format::display_value;
+pub use format::format_text;
+pub(crate) use kernels::{bits_where, bits_where_pairs, values_of};
 pub(crate) use nesting::{MOST_LEVELS, check_nesting, child_types};
 pub(crate) use parse::{Unparsed, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;
-pub(crate) use vector::{bits_where, bits_where_pairs, values_of};
+pub(crate) use temporal::read_interval;
 
 use crate::{Error, Result, Side};
 
@@ -41,7 +45,7 @@ pub const UNTYPED: &str = "keyweld.untyped";
 
 /// A key column in the type that it is compared in.
 pub(crate) struct Conformed {
-    /// Of exactly the key type. NULL just where the input is logically NULL. Floats have one zero and
+    /// Of exactly the key type. NULL just where the input is logically NULL. FloatMode have one zero and
     /// one NaN, at any depth. Text and binary may be in any of their offset and view forms at top level.
     pub values: ArrayRef,
     /// Rows that are not NULL but equal no value of the key type. Their `values` are arbitrary.
@@ -53,9 +57,9 @@ impl Conformed {
         Self { values, out_of_range: None }
     }
 
-    /// For tests of equality: a misfit counts as greater than its stand-in.
+    /// Enough to test equality, but not order: each value that is out of range counts as greater.
     pub fn into_nearest(self) -> Nearest {
-        let rest = |misfit| if misfit { Ordering::Greater } else { Ordering::Equal };
+        let rest = |is_outside| if is_outside { Ordering::Greater } else { Ordering::Equal };
         Nearest {
             values: self.values,
             rests: self.out_of_range.map(|out_of_range| out_of_range.iter().map(rest).collect()),
@@ -72,12 +76,13 @@ impl Conformed {
     }
 }
 
-/// Values in a type that may not hold them, with enough kept to order them exactly against that type's.
+/// Values rounded into a type that may not hold them, with the direction of each rounding. That is enough to
+/// compare them exactly with values of that type.
 #[derive(Clone, Debug)]
 pub(crate) struct Nearest {
     /// No value of the type lies strictly between one of these and the true value.
     pub values: ArrayRef,
-    /// How each true value compares with its stand-in. `None` if all are equal.
+    /// How each true value compares with the one in `values`. `None` if all are equal.
     pub rests: Option<Vec<Ordering>>,
 }
 
@@ -134,8 +139,8 @@ pub(crate) fn check_comparable(left: &Field, right: &Field) -> Result<()> {
 pub(crate) fn conform(array: &ArrayRef, field: &Field, side: Side, key_type: &DataType) -> Result<Conformed> {
     let (from, to) = (Class::of(array.data_type()), Class::of(key_type));
     let is_fixed = |data_type: &DataType| matches!(data_type, DataType::FixedSizeBinary(_));
-    let any_form_will_do = matches!(to, Class::Text | Class::Binary) && !is_fixed(key_type);
-    if from == to && any_form_will_do && !is_fixed(decoded(array.data_type())) {
+    let needs_no_cast = matches!(to, Class::Text | Class::Binary) && !is_fixed(key_type);
+    if from == to && needs_no_cast && !is_fixed(decoded(array.data_type())) {
         return Ok(Conformed::exact(decode(array)?));
     }
     if from != to && is_untyped(field) && can_parse(key_type) {
@@ -177,20 +182,20 @@ pub fn parse_text(text: &ArrayRef, column: &str, to: &DataType) -> Result<ArrayR
     let Some(row) = rests.and_then(|rests| rests.iter().position(|rest| rest.is_ne())) else {
         return Ok(values);
     };
-    let value = shown(text, row)?;
+    let value = display_value(text, row)?;
     let cause = format!("{value:?} does not fit in {to} exactly");
     Err(refuse(value, cause))
 }
 
 /// `array` in the comparable type `to`, with one zero and one NaN.
 pub(crate) fn canonical(array: &ArrayRef, to: &DataType) -> Result<Conformed> {
-    convert(array, to, Floats::Canonical)
+    convert(array, to, FloatMode::Canonical)
 }
 
 /// Numbers or times in `to`, which is `Float64` or has a unit at least as fine as theirs.
 pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
     let array = decode(array)?;
-    let Conformed { values, out_of_range } = convert(&array, to, Floats::AsTheyAre)?;
+    let Conformed { values, out_of_range } = convert(&array, to, FloatMode::Unchanged)?;
     match out_of_range {
         None => Ok(Nearest { values, rests: None }),
         Some(_) if to.is_floating() => Ok(Nearest::new(values, float::rests_of_integers(&array))),
@@ -198,7 +203,15 @@ pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
     }
 }
 
-/// `array` in a type that `common_type` gave for it.
+/// `array`, the key column `field`, in the type that `common_type` gave for it.
+pub(crate) fn widen_key(array: &ArrayRef, field: &Field, to: &DataType) -> Result<ArrayRef> {
+    if Class::of(array.data_type()) == Class::Binary && Class::of(to) == Class::Text {
+        return cast(&format_text(array, field)?, to);
+    }
+    widen(array, to)
+}
+
+/// `array` in a type that should hold all its values. One that it does not hold is an error.
 pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
@@ -206,11 +219,11 @@ pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if Class::of(to) == Class::Text {
         return cast(&decode(array)?, to);
     }
-    let Conformed { values, out_of_range } = convert(array, to, Floats::AsTheyAre)?;
+    let Conformed { values, out_of_range } = convert(array, to, FloatMode::Unchanged)?;
     match out_of_range.and_then(|out_of_range| out_of_range.set_indices().next()) {
         None => Ok(values),
         Some(row) => {
-            let value = shown(array, row)?;
+            let value = display_value(array, row)?;
             Err(Error::data(format!("overflow: {value} does not fit in {to}")))
         }
     }

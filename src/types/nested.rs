@@ -9,10 +9,10 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, OffsetBuffer};
 use arrow_schema::DataType;
 
 use super::Conformed;
-use super::convert::{Floats, cast, convert, pick};
+use super::convert::{FloatMode, cast, convert, gather_conformed};
 use crate::Result;
 
-pub(super) fn structure(array: &StructArray, to: &DataType, floats: Floats) -> Result<Conformed> {
+pub(super) fn convert_struct(array: &StructArray, to: &DataType, floats: FloatMode) -> Result<Conformed> {
     let DataType::Struct(fields) = to else { unreachable!("a struct only meets a struct") };
     let mut columns = Vec::with_capacity(fields.len());
     let mut out_of_range: Option<BooleanBuffer> = None;
@@ -27,7 +27,7 @@ pub(super) fn structure(array: &StructArray, to: &DataType, floats: Floats) -> R
 }
 
 /// A list in any form as a list or a large list.
-pub(super) fn list(array: &ArrayRef, to: &DataType, floats: Floats) -> Result<Conformed> {
+pub(super) fn convert_list(array: &ArrayRef, to: &DataType, floats: FloatMode) -> Result<Conformed> {
     let (DataType::List(item) | DataType::LargeList(item)) = to else {
         return Ok(Conformed::exact(cast(array, to)?));
     };
@@ -37,8 +37,8 @@ pub(super) fn list(array: &ArrayRef, to: &DataType, floats: Floats) -> Result<Co
     let end = filled().map(|range| range.end).max().unwrap_or(0);
     let mut items = convert(&items.slice(start, end - start), item.data_type(), floats)?;
     if filled().zip(filled().skip(1)).any(|(range, next)| range.end != next.start) {
-        let picks = filled().flat_map(Range::clone).map(|index| (index - start) as u64);
-        items = pick(items, &UInt64Array::from_iter_values(picks))?;
+        let indices = filled().flat_map(Range::clone).map(|index| (index - start) as u64);
+        items = gather_conformed(items, &UInt64Array::from_iter_values(indices))?;
     }
     let offsets = OffsetBuffer::<i64>::from_lengths(ranges.iter().map(Range::len));
     let out_of_range = items.out_of_range.map(|out_of_range| {

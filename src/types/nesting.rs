@@ -1,11 +1,11 @@
-//! What types hold, and how deeply they may.
+//! The children of nested types, and the limit on their depth.
 
 use arrow_schema::{DataType, Schema};
 
 use crate::{Error, Result};
 
-/// Code recurses over types, so their depth is bounded. Arrow IPC, in which nested columns spill, reads
-/// little more.
+/// Code recurses over types, so their depth is bounded. Nested columns spill as Arrow IPC, whose reader
+/// has a limit just above this one.
 pub(crate) const MOST_LEVELS: usize = 60;
 
 /// The types of the children, or of a dictionary's values.

@@ -4,14 +4,15 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray};
-use arrow_buffer::{BooleanBufferBuilder, i256};
+use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, LargeBinaryArray};
+use arrow_buffer::{BooleanBufferBuilder, OffsetBuffer, i256};
 use arrow_schema::DataType;
 
-use super::clock::{Moment, read_interval};
-use super::convert::{Floats, cast, convert};
+use super::binary::read_hex;
+use super::convert::cast;
 use super::digits::{Digits, read_float};
-use super::scaled::{Saturating, Scaled};
+use super::scaled::{SaturatingBuilder, Scaled};
+use super::temporal::{ParsedTime, read_interval};
 use super::{Class, Nearest, decode, float};
 use crate::{BadValue, Error, Side};
 
@@ -40,10 +41,10 @@ impl Unparsed {
     }
 
     pub fn cause(&self) -> String {
-        const MOST_SHOWN: usize = 200;
+        const MAX_SHOWN_BYTES: usize = 200;
         match self {
             Self::Value { text, wanted } => {
-                format!("{:?} is not {wanted}", &text[..text.floor_char_boundary(MOST_SHOWN)])
+                format!("{:?} is not {wanted}", &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)])
             }
             Self::Other(error) => error.to_string(),
         }
@@ -59,10 +60,7 @@ pub(crate) fn can_parse(to: &DataType) -> bool {
 pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
     let text = decode(text)?;
     match Class::of(to) {
-        Class::Binary => {
-            let bytes = cast(&cast(&text, &DataType::Utf8View)?, &DataType::BinaryView)?;
-            Ok(convert(&bytes, to, Floats::AsTheyAre)?.into_nearest())
-        }
+        Class::Binary => binary(&text, to),
         Class::Interval(_) => Ok(Nearest { values: intervals(&text, to)?, rests: None }),
         Class::Boolean => booleans(&text),
         Class::Float => floats(&text, to),
@@ -70,7 +68,7 @@ pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed>
     }
 }
 
-/// Gives `read` every row. It answers `None` for text that is not what is `wanted`.
+/// Calls `read` with each row, trimmed. Where it returns `None`, the error says that the text is not `wanted`.
 fn each_row(
     text: &ArrayRef,
     wanted: &'static str,
@@ -94,25 +92,25 @@ pub(crate) fn texts(text: &ArrayRef) -> Box<dyn Iterator<Item = Option<&str>> + 
 
 fn scaled(text: &ArrayRef, class: Class, to_type: &DataType) -> Result<Nearest, Unparsed> {
     let to = Scaled::of(to_type).expect("every other class that text is read as is scaled");
-    let (wanted, moment): (_, fn(&str) -> Option<Moment>) = match class {
-        Class::Date => ("a date such as 2024-01-31, without a zone", Moment::of_date),
+    let (wanted, parse_time): (_, fn(&str) -> Option<ParsedTime>) = match class {
+        Class::Date => ("a date such as 2024-01-31, without a zone", ParsedTime::parse_date),
         Class::Timestamp { zoned: false } => {
-            ("a timestamp without a zone, such as 2024-01-31 12:00:00", Moment::of_date)
+            ("a timestamp without a zone, such as 2024-01-31 12:00:00", ParsedTime::parse_date)
         }
         Class::Timestamp { zoned: true } => {
-            ("a timestamp with a zone, such as 2024-01-31 12:00:00Z", Moment::of_date)
+            ("a timestamp with a zone, such as 2024-01-31 12:00:00Z", ParsedTime::parse_date)
         }
-        Class::Time => ("a time such as 12:00:00, without a zone", Moment::of_time),
-        Class::Duration => ("a duration such as 90 seconds or PT90S", Moment::of_duration),
+        Class::Time => ("a time such as 12:00:00, without a zone", ParsedTime::parse_time),
+        Class::Duration => ("a duration such as 90 seconds or PT90S", ParsedTime::parse_duration),
         _ => ("a number", |_| None),
     };
     let zoned = class == Class::Timestamp { zoned: true };
-    let mut column = Saturating::new(to, text.len());
+    let mut column = SaturatingBuilder::new(to, text.len());
     each_row(text, wanted, &mut |row| {
         column.push(match row {
             None => (i256::ZERO, Ordering::Equal),
             Some(row) if class.is_number() => Digits::read(row)?.scaled(to.scale),
-            Some(row) => moment(row).filter(|moment| moment.zoned == zoned)?.scaled(&to),
+            Some(row) => parse_time(row).filter(|parse_time| parse_time.zoned == zoned)?.scaled(&to),
         });
         Some(())
     })?;
@@ -126,6 +124,31 @@ fn floats(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
         Some(())
     })?;
     Ok(Nearest::new(float::from_f64(read.0.into(), to, text)?.values, read.1))
+}
+
+fn binary(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+    const WANTED: &str = "hexadecimal or a UUID, as text beside a binary column must be";
+    let (mut bytes, nulls) = (Vec::new(), text.nulls().cloned());
+    let DataType::FixedSizeBinary(width) = *to else {
+        let mut offsets = vec![0];
+        each_row(text, WANTED, &mut |row| {
+            read_hex(row.unwrap_or(""), &mut bytes).map(|()| offsets.push(bytes.len() as i64))
+        })?;
+        let values = LargeBinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls);
+        return Ok(Nearest { values: cast(&values.map_err(Error::from)?, to)?, rests: None });
+    };
+    // A shorter value sorts just before itself padded with zeros, and a longer one just after its start.
+    let mut rests = Vec::with_capacity(text.len());
+    each_row(text, WANTED, &mut |row| {
+        let end = bytes.len() + width as usize;
+        rests.push(row.map_or(Some(Ordering::Equal), |row| {
+            read_hex(row, &mut bytes).map(|()| bytes.len().cmp(&end))
+        })?);
+        bytes.resize(end, 0);
+        Some(())
+    })?;
+    let values = FixedSizeBinaryArray::try_new_with_len(width, bytes.into(), nulls, text.len());
+    Ok(Nearest::new(Arc::new(values.map_err(Error::from)?), rests))
 }
 
 fn booleans(text: &ArrayRef) -> Result<Nearest, Unparsed> {

@@ -7,13 +7,13 @@ use arrow_array::{Array, ArrayRef, ArrowNativeTypeOp};
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, ScalarBuffer, i256};
 use arrow_schema::{DataType, TimeUnit};
 
-use super::vector::{array_of, map_checked, values_of};
+use super::kernels::{array_of, map_checked, values_of};
 use super::{Conformed, Nearest};
 use crate::Result;
 
 pub(super) const SECONDS_PER_DAY: i128 = 86_400;
 
-/// How a type counts: its unit is `multiple / 10^scale`, of one or of a second.
+/// The unit and the range of such a type. The unit is `multiple / 10^scale`, in seconds for dates and times.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scaled {
     pub scale: i32,
@@ -54,8 +54,14 @@ impl Scaled {
         }
     }
 
-    fn known(data_type: &DataType) -> Self {
+    /// For a type whose class says that it is scaled.
+    pub(super) fn known(data_type: &DataType) -> Self {
         Self::of(data_type).expect("the classes were checked")
+    }
+
+    /// The nanoseconds in one unit of a date, time, timestamp or duration.
+    pub(super) fn nanos(&self) -> i128 {
+        self.multiple * 10i128.pow(9 - self.scale as u32)
     }
 
     pub fn is_finer_than(&self, other: &Self) -> bool {
@@ -73,15 +79,15 @@ impl Scaled {
     }
 }
 
-/// An integer that values are stored in. Inlined, the way through 256 bits leaves a plain `as`.
-pub(super) trait Word: ArrowNativeTypeOp + Ord {
+/// An integer that values are stored in. Once inlined, `wrap(x.extend())` compiles to a plain `as`.
+pub(super) trait Storage: ArrowNativeTypeOp + Ord {
     fn extend(self) -> i256;
     fn wrap(wide: i256) -> Self;
 }
 
-macro_rules! words {
-    ($($word:ty)*) => {$(
-        impl Word for $word {
+macro_rules! storage {
+    ($($int:ty)*) => {$(
+        impl Storage for $int {
             #[inline(always)]
             fn extend(self) -> i256 {
                 i256::from_parts(self as i128 as u128, self as i128 >> 127)
@@ -94,9 +100,9 @@ macro_rules! words {
         }
     )*};
 }
-words!(i8 i16 i32 i64 i128 u8 u16 u32 u64);
+storage!(i8 i16 i32 i64 i128 u8 u16 u32 u64);
 
-impl Word for i256 {
+impl Storage for i256 {
     fn extend(self) -> i256 {
         self
     }
@@ -106,7 +112,7 @@ impl Word for i256 {
     }
 }
 
-/// Converts between two scaled types, in the narrowest of three lanes that holds both.
+/// Converts between two scaled types, computing in the narrowest of `i64`, `i128` and `i256` that holds both.
 pub(super) fn convert(array: &ArrayRef, to_type: &DataType) -> Result<Conformed> {
     let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
     // Without a change of scale, the upper half of `u64` can pass as negative and so out of range.
@@ -121,30 +127,31 @@ pub(super) fn convert(array: &ArrayRef, to_type: &DataType) -> Result<Conformed>
 
 fn convert_in<W>(array: &ArrayRef, from: &Scaled, to: &Scaled) -> (Buffer, Option<BooleanBuffer>)
 where
-    W: Word + Shr<u8, Output = W> + BitAnd<Output = W>,
+    W: Storage + Shr<u8, Output = W> + BitAnd<Output = W>,
 {
     let values = load::<W>(array, from);
-    let (lane_min, lane_max) = (W::MIN_TOTAL_ORDER.extend(), W::MAX_TOTAL_ORDER.extend());
-    let min = if from.min == i256::ZERO { i256::ZERO } else { to.min.max(lane_min) };
-    let max = to.max.min(lane_max);
+    let (wide_min, wide_max) = (W::MIN_TOTAL_ORDER.extend(), W::MAX_TOTAL_ORDER.extend());
+    let min = if from.min == i256::ZERO { i256::ZERO } else { to.min.max(wide_min) };
+    let max = to.max.min(wide_max);
     let divides = from.is_finer_than(to);
     let factor = if divides { to.units_of(from) } else { from.units_of(to) };
-    let (values, out_of_range) = match factor.filter(|&factor| factor <= lane_max) {
+    let (values, out_of_range) = match factor.filter(|&factor| factor <= wide_max) {
         Some(i256::ONE) if min <= from.min && from.max <= max => (values, None),
         Some(i256::ONE) => return store(&values, to, W::wrap(min), W::wrap(max)),
         Some(factor) if divides => {
-            // An exact quotient is a product with the inverse, and any other product is out of range.
+            // Division by way of the modular inverse: a multiple of `factor` gives its quotient, and any other
+            // value gives a product outside `min..=max`.
             let shift = factor.trailing_zeros() as u8;
             let low_bits = W::wrap((i256::ONE << shift) - i256::ONE);
             let inverse = inverse(W::wrap(factor >> shift));
-            let (min, max) = (W::wrap(min.max(lane_min / factor)), W::wrap(max.min(lane_max / factor)));
+            let (min, max) = (W::wrap(min.max(wide_min / factor)), W::wrap(max.min(wide_max / factor)));
             map_checked(&values, |value| {
                 let quotient = (value >> shift).mul_wrapping(inverse);
                 (quotient, (value & low_bits == W::ZERO) & (min <= quotient) & (quotient <= max))
             })
         }
         factor => {
-            // With a factor beyond the lane, only zero fits.
+            // With a factor too large for `W`, only zero fits.
             let bound = |bound: i256| factor.map_or(W::ZERO, |factor| W::wrap(bound / factor));
             let (min, max, factor) = (bound(min), bound(max), factor.map_or(W::ZERO, W::wrap));
             map_checked(&values, |value| (value.mul_wrapping(factor), (min <= value) & (value <= max)))
@@ -157,14 +164,14 @@ where
 }
 
 /// The number that gives one when multiplied by `odd`, wrapping. Each of Newton's steps doubles the right bits.
-fn inverse<W: Word>(odd: W) -> W {
+fn inverse<W: Storage>(odd: W) -> W {
     let two = W::ONE.add_wrapping(W::ONE);
     (0..7).fold(odd, |guess, _| guess.mul_wrapping(two.sub_wrapping(odd.mul_wrapping(guess))))
 }
 
-/// The values of `array` in a lane at least as wide as theirs.
-pub(super) fn load<W: Word>(array: &dyn Array, from: &Scaled) -> ScalarBuffer<W> {
-    fn extend<T: Word, W: Word>(array: &dyn Array) -> ScalarBuffer<W> {
+/// The values of `array` as integers at least as wide as their own.
+pub(super) fn load<W: Storage>(array: &dyn Array, from: &Scaled) -> ScalarBuffer<W> {
+    fn extend<T: Storage, W: Storage>(array: &dyn Array) -> ScalarBuffer<W> {
         values_of::<T>(array).iter().map(|value| W::wrap(value.extend())).collect::<Vec<W>>().into()
     }
     match (from.width, from.min == i256::ZERO) {
@@ -182,8 +189,8 @@ pub(super) fn load<W: Word>(array: &dyn Array, from: &Scaled) -> ScalarBuffer<W>
 }
 
 /// `values` at the width of `to`, and those outside `min..=max`.
-fn store<W: Word>(values: &[W], to: &Scaled, min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
-    fn narrow<W: Word, T: Word>(values: &[W], min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
+fn store<W: Storage>(values: &[W], to: &Scaled, min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
+    fn narrow<W: Storage, T: Storage>(values: &[W], min: W, max: W) -> (Buffer, Option<BooleanBuffer>) {
         let (values, out_of_range) =
             map_checked(values, |value| (T::wrap(value.extend()), (min <= value) & (value <= max)));
         (values.into_inner(), out_of_range)
@@ -202,16 +209,17 @@ fn store<W: Word>(values: &[W], to: &Scaled, min: W, max: W) -> (Buffer, Option<
 pub(super) fn saturate(array: &ArrayRef, to_type: &DataType) -> Result<Nearest> {
     let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
     let factor = from.units_of(&to);
-    let mut column = Saturating::new(to, array.len());
+    let mut column = SaturatingBuilder::new(to, array.len());
     for &value in &load::<i256>(array, &from) {
         let exact = factor.and_then(|factor| value.checked_mul(factor));
-        column.push(exact.map_or_else(|| beyond(value.cmp(&i256::ZERO)), |exact| (exact, Ordering::Equal)));
+        column
+            .push(exact.map_or_else(|| overflowed(value.cmp(&i256::ZERO)), |exact| (exact, Ordering::Equal)));
     }
     column.finish(to_type, array)
 }
 
-/// The stand-in and the rest of a number with this sign that, unless it is zero, no storage holds.
-pub(super) fn beyond(sign: Ordering) -> (i256, Ordering) {
+/// The nearest value to a number of this sign that overflowed 256 bits, and how the number compares with it.
+pub(super) fn overflowed(sign: Ordering) -> (i256, Ordering) {
     match sign {
         Ordering::Less => (i256::MIN, sign),
         Ordering::Equal => (i256::ZERO, sign),
@@ -220,13 +228,13 @@ pub(super) fn beyond(sign: Ordering) -> (i256, Ordering) {
 }
 
 /// Builds a [`Nearest`] row by row.
-pub(super) struct Saturating {
+pub(super) struct SaturatingBuilder {
     to: Scaled,
     values: MutableBuffer,
     rests: Vec<Ordering>,
 }
 
-impl Saturating {
+impl SaturatingBuilder {
     pub fn new(to: Scaled, rows: usize) -> Self {
         Self { to, values: MutableBuffer::new(rows * to.width), rests: Vec::with_capacity(rows) }
     }

@@ -19,7 +19,7 @@ fn untyped() -> Field {
     field(&Utf8).with_metadata(HashMap::from([(UNTYPED.into(), "true".into())]))
 }
 
-/// Each row as text, with `!` for a misfit and `-` for NULL.
+/// Each row as text, with `!` for a value out of range and `-` for NULL.
 fn shown(conformed: Conformed) -> Vec<String> {
     let show = |row| match conformed.out_of_range.as_ref().is_some_and(|out_of_range| out_of_range.value(row))
     {
@@ -97,7 +97,7 @@ fn scaled_types_convert_exactly_or_not_at_all() {
             let bytes: Vec<u8> =
                 values.iter().flat_map(|v| v.to_le_bytes()[..*from_bits as usize / 8].to_vec()).collect();
             let like = Int8Array::from(vec![0; values.len()]);
-            let array = vector::array_of(from, Buffer::from_slice_ref(bytes), &like).unwrap();
+            let array = kernels::array_of(from, Buffer::from_slice_ref(bytes), &like).unwrap();
             let got = canonical(&array, to).unwrap();
             let stored = scaled::load::<i256>(&got.values, &Scaled::of(to).unwrap());
             let (min, max) = if *to_bits == 256 { (i256::MIN, i256::MAX) } else { range(to, *to_bits) };
@@ -249,4 +249,42 @@ fn a_dictionary_of_empty_values_keeps_its_rows() {
     let empty = FixedSizeBinaryArray::try_new_with_len(0, Buffer::default(), None, 1).unwrap();
     let coded = DictionaryArray::new(Int8Array::from(vec![0, 0]), Arc::new(empty));
     assert_eq!(probed(coded, &FixedSizeBinary(0)), ["", ""]);
+}
+
+#[test]
+fn binary_and_uuids_are_read_as_hexadecimal() {
+    assert_eq!(read(&["00fF", "", " 61 "], &Binary).unwrap(), ["00ff", "", "61"]);
+    let (dashed, bare) = ("00112233-4455-6677-8899-AABBCCDDEEFF", "00112233445566778899aabbccddeeff");
+    assert_eq!(read(&[dashed, bare, "0011"], &FixedSizeBinary(16)).unwrap(), [bare, bare, "!"]);
+    for bad in ["abc", "0g", "+1", "00-11", "éé"] {
+        assert_eq!(read(&[bad], &Binary).unwrap_err().bad_value().unwrap().value, bad);
+    }
+    let text: ArrayRef = Arc::new(StringArray::from(vec!["01", "0100", "010000"]));
+    let order = parse(&text, &FixedSizeBinary(2)).ok().unwrap().rests.unwrap();
+    assert_eq!(order, [Ordering::Less, Ordering::Equal, Ordering::Greater]);
+}
+
+#[test]
+fn every_time_is_written_as_text_that_reads_back() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut counts = vec![i64::MIN, i64::MIN + 1, -1, 0, i64::MAX];
+    counts.extend((0..2000).map(|_| random.i64(..) >> random.u32(0..64)));
+    let days = Date32Array::from_iter_values(counts.iter().map(|count| (count >> 32) as i32));
+    let mut columns: Vec<ArrayRef> =
+        vec![Arc::new(days), Arc::new(Time32SecondArray::from(vec![0, 86_399, 86_400]))];
+    for unit in [Second, Millisecond, Microsecond, Nanosecond] {
+        for to in [Duration(unit), Timestamp(unit, None), Timestamp(unit, Some("-09:30".into()))] {
+            let like = Int64Array::from(counts.clone());
+            columns.push(kernels::array_of(&to, like.values().inner().clone(), &like).unwrap());
+        }
+    }
+    for values in columns {
+        let text: ArrayRef = Arc::new(format_text(&values, &field(values.data_type())).unwrap());
+        assert!(*parse_text(&text, "k", values.data_type()).unwrap() == *values, "{}", values.data_type());
+    }
+    // DuckDB's last date and last timestamp.
+    assert_eq!(display_value(&Date32Array::from(vec![i32::MAX - 1]), 0).unwrap(), "+5881580-07-10");
+    let last = TimestampMicrosecondArray::from(vec![i64::MAX - 1]);
+    assert_eq!(display_value(&last, 0).unwrap(), "+294247-01-10T04:00:54.775806");
+    assert!(read(&["24:00:01"], &Time32(Second)).is_err());
 }

@@ -9,31 +9,34 @@ use arrow_cast::parse::{Parser, parse_interval_month_day_nano};
 use super::digits::{Digits, leading_digits};
 use super::scaled::{SECONDS_PER_DAY, Scaled};
 
-const NANOS_PER_SECOND: i128 = 1_000_000_000;
+pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
+/// The Gregorian calendar repeats after a cycle of this many years, and days.
+pub(super) const YEARS_PER_CYCLE: i128 = 400;
+pub(super) const DAYS_PER_CYCLE: i128 = 146_097;
 
 /// A time since midnight or since 1970, or a length of time.
 #[derive(Default)]
-pub(super) struct Moment {
+pub(super) struct ParsedTime {
     nanos: i128,
     /// Whether the true value is a little more than `nanos`.
     has_finer_digits: bool,
     pub zoned: bool,
 }
 
-impl Moment {
+impl ParsedTime {
     /// `YYYY-MM-DD`, then perhaps a `T` or a space and a time of day.
-    pub fn of_date(text: &str) -> Option<Self> {
+    pub fn parse_date(text: &str) -> Option<Self> {
         let (date, time) = match text.split_once(['T', 't', ' ']) {
-            Some((date, time)) => (date, Self::of_time(time)?),
+            Some((date, time)) => (date, Self::parse_time(time)?),
             None => (text, Self::default()),
         };
-        let days = i128::from(Date32Type::parse(date)?);
+        let days = Date32Type::parse(date).map(i128::from).or_else(|| distant_days(date))?;
         Some(Self { nanos: days * SECONDS_PER_DAY * NANOS_PER_SECOND + time.nanos, ..time })
     }
 
     /// `HH:MM[:SS[.fraction]]`, then perhaps `Z`, `UTC` or an offset.
-    pub fn of_time(text: &str) -> Option<Self> {
-        let (hours, rest) = below(24, text.as_bytes())?;
+    pub fn parse_time(text: &str) -> Option<Self> {
+        let (hours, rest) = below(25, text.as_bytes())?;
         let (minutes, rest) = below(60, rest.strip_prefix(b":")?)?;
         let (seconds, fraction, rest) = match rest.strip_prefix(b":").map(|rest| below(60, rest)) {
             None => (0, &[][..], rest),
@@ -42,6 +45,10 @@ impl Moment {
                 (seconds, rest) => (seconds, &[][..], rest),
             },
         };
+        // The end of the day, 24:00, is the only time with that hour.
+        if hours == 24 && (minutes + seconds > 0 || fraction.iter().any(|&digit| digit != b'0')) {
+            return None;
+        }
         let zone = rest.trim_ascii_start();
         let seconds = (hours * 60 + minutes - offset_minutes(zone)?) * 60 + seconds;
         let digit = |place: usize| fraction.get(place).map_or(0, |digit| i128::from(digit - b'0'));
@@ -53,7 +60,7 @@ impl Moment {
     }
 
     /// Words such as `2 hours 5 seconds`, or seconds as Arrow prints them: `PT1.5S`, `-PT3S`, `P0D`.
-    pub fn of_duration(text: &str) -> Option<Self> {
+    pub fn parse_duration(text: &str) -> Option<Self> {
         let (sign, size) = text.strip_prefix('-').map_or((1, text), |size| (-1, size));
         if let Some(seconds) = size.strip_prefix("PT").and_then(|size| size.strip_suffix('S')) {
             let (nanos, rest) = Digits::read(seconds)?.scaled(9);
@@ -75,11 +82,21 @@ impl Moment {
 
     /// In units of `to`, rounded down, and how the true value compares with that.
     pub fn scaled(&self, to: &Scaled) -> (i256, Ordering) {
-        let unit = to.multiple * 10i128.pow(9 - to.scale as u32);
+        let unit = to.nanos();
         let units = self.nanos.div_euclid(unit);
         let is_more = self.has_finer_digits || units.wrapping_mul(unit) != self.nanos;
         (i256::from_i128(units), if is_more { Ordering::Greater } else { Ordering::Equal })
     }
+}
+
+/// The days since 1970 of `+YYYYY-MM-DD`, with a sign and a year that may be too long for Arrow.
+fn distant_days(date: &str) -> Option<i128> {
+    let (year, month_and_day) = date.split_at(date.strip_prefix(['+', '-'])?.find('-')? + 1);
+    let year = i128::from(year.parse::<i64>().ok()?);
+    let (cycles, near_year) =
+        ((year - 2000).div_euclid(YEARS_PER_CYCLE), 2000 + year.rem_euclid(YEARS_PER_CYCLE));
+    let near_days = Date32Type::parse(&format!("{near_year}{month_and_day}"))?;
+    (year.abs() > 9999).then_some(i128::from(near_days) + cycles * DAYS_PER_CYCLE)
 }
 
 /// Words such as `1 month 2.5 days`. Arrow takes a bare number for months, and cuts fractions off.

@@ -27,7 +27,7 @@ pub(super) fn with_nulls(array: &dyn Array, nulls: Option<NullBuffer>) -> Result
 /// Runs `work`, which must be inlined, with AVX2 where there is some: plain x86-64 cannot compare or
 /// multiply vectors of 64-bit numbers.
 #[inline(always)]
-fn widely<R>(work: impl FnOnce() -> R) -> R {
+fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
         return fearless_simd::Simd::vectorize(avx2, work);
@@ -42,7 +42,7 @@ pub(super) fn map_checked<A: Copy, B: ArrowNativeType>(
     change: impl Fn(A) -> (B, bool),
 ) -> (ScalarBuffer<B>, Option<BooleanBuffer>) {
     let mut changed = vec![B::default(); values.len()];
-    let all_fit = widely(
+    let all_fit = with_avx2(
         #[inline(always)]
         || {
             let mut all_fit = true;
@@ -68,7 +68,7 @@ pub(crate) fn bits_where<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Boo
 pub(crate) fn bits_where_pairs<T: Copy>(a: &[T], b: &[T], test: impl Fn(T, T) -> bool) -> BooleanBuffer {
     debug_assert_eq!(a.len(), b.len());
     let mut words = vec![0u32; a.len().div_ceil(32)];
-    widely(
+    with_avx2(
         #[inline(always)]
         || {
             let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
