@@ -57,7 +57,7 @@ impl From<&StringArray> for Cells {
     }
 }
 
-/// Cells in the making: add to `bytes`, then call `end_cell`.
+/// Builds [`Cells`]: add to `bytes`, then call `end_cell`.
 pub struct CellsBuilder {
     pub bytes: Vec<u8>,
     offsets: Vec<i32>,

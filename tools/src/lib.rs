@@ -6,6 +6,7 @@ mod allocator;
 mod cells;
 mod format;
 mod names;
+mod nested;
 mod pool;
 mod report;
 mod resources;

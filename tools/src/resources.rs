@@ -96,5 +96,7 @@ pub fn weight(batch: &RecordBatch) -> usize {
         DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
         _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
     };
-    batch.columns().iter().map(of_column).sum()
+    // In a wide batch of few rows, the arrays themselves take more than their values.
+    const BYTES_PER_ARRAY: usize = 256;
+    batch.columns().iter().map(of_column).sum::<usize>() + BYTES_PER_ARRAY * batch.num_columns()
 }

@@ -74,7 +74,9 @@ impl HierarchyPlan {
             for (has_floats, key) in keys {
                 let at = table.find(&key)?;
                 needed.push(at);
-                if let Some(exact) = number_type(&table.columns[at].field) {
+                if let Some(exact) =
+                    number_type(&table.columns[at].field).filter(|_| has_floats || !typed_output)
+                {
                     table.columns[at].set_type(if has_floats { DataType::Float64 } else { exact });
                 }
             }

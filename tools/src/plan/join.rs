@@ -14,7 +14,7 @@ use keyweld::{Input, JoinKind, Options, Side};
 use super::output::OutputColumns;
 use super::table::{ColumnType, InputTable, apply_types, split_name, sql_name};
 use crate::names;
-use crate::read::{Conversion, Source, is_json_text, is_text, number_type};
+use crate::read::{Conversion, Source, is_json_text, is_text};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
@@ -137,13 +137,14 @@ impl JoinPlan {
     }
 
     fn prepare_key(&mut self, key: [ColumnRef; 2], conversion: Conversion) {
-        let fields = key.map(|(side, at)| self.tables[side].columns[at].field.clone());
-        let types = fields.each_ref().map(|field| number_type(field).unwrap_or(field.data_type().clone()));
-        let meets_float = types.iter().any(DataType::is_floating);
-        for (column_ref @ (side, at), field) in key.into_iter().zip(&fields) {
-            if let Some(exact) = number_type(field) {
+        let columns = key.map(|(side, at)| self.tables[side].columns[at].clone());
+        let types = columns
+            .each_ref()
+            .map(|column| column.json_number_type().unwrap_or(column.field.data_type().clone()));
+        for column_ref @ (side, at) in key {
+            if let Some(compared) = columns[side].as_json_key(&columns[1 - side]) {
                 self.keep_original(column_ref);
-                self.tables[side].columns[at].set_type(if meets_float { DataType::Float64 } else { exact });
+                self.tables[side].columns[at] = compared;
             } else if conversion != Conversion::default() && types.iter().all(is_text) {
                 self.keep_original(column_ref);
                 let column = &mut self.tables[side].columns[at];
@@ -235,7 +236,8 @@ impl JoinPlan {
         for &column_ref @ (side, at) in columns {
             needed.insert(column_ref);
             let column = &self.tables[side].columns[at];
-            if let Some(exact) = number_type(&column.field) {
+            let is_key = self.keys.iter().any(|key| key[side] == at);
+            if let Some(exact) = column.json_number_type().filter(|_| !is_key) {
                 self.keep_original(column_ref);
                 self.tables[side].columns[at].set_type(exact);
             } else if let Some(original) =

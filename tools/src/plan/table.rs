@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use crate::names;
-use crate::read::{Column, Scan, Source, is_text, number_type};
+use crate::read::{Column, Scan, Source, is_text};
 use crate::resources::Resources;
 
 /// One entry of `--types`.
@@ -46,11 +46,7 @@ impl InputTable {
 
     /// Reads JSON numbers as numbers, for an output that has types.
     pub fn type_numbers(&mut self) {
-        for column in &mut self.columns {
-            if let Some(exact) = number_type(&column.field) {
-                column.set_type(exact);
-            }
-        }
+        self.columns.iter_mut().for_each(Column::store_json_numbers);
     }
 
     /// The file and the line of a value that a join has refused.
@@ -99,6 +95,7 @@ pub fn apply_types(tables: &mut [InputTable], types: &[ColumnType]) -> Result<()
                 if is_text(stored.data_type())
                     || stored.data_type().is_integer()
                     || stored.data_type().is_null()
+                    || stored.data_type().is_binary() && *data_type == DataType::Utf8
                 {
                     column.set_type(data_type.clone());
                 }

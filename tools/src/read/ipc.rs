@@ -17,7 +17,7 @@ const FILE_MAGIC: &[u8] = b"ARROW1";
 /// For a guess at the rows from the size, since neither form states them in one place.
 const BYTES_PER_VALUE: u64 = 8;
 
-struct Ipc {
+struct IpcReader {
     origin: Origin,
     /// The stream of a pipe, which has read the schema and cannot start again.
     pipe: Mutex<Option<Box<dyn RecordBatchReader + Send>>>,
@@ -36,10 +36,15 @@ pub fn open(origin: Origin) -> Result<Source> {
     let fields = reader.schema().fields().clone();
     let rows = origin.size.map(|size| size / (BYTES_PER_VALUE * fields.len().max(1) as u64));
     let pipe = Mutex::new(origin.size.is_none().then_some(reader));
-    Ok(Source { name: origin.name.clone(), fields, rows, decoder: Arc::new(Ipc { origin, pipe, is_file }) })
+    Ok(Source {
+        name: origin.name.clone(),
+        fields,
+        rows,
+        decoder: Arc::new(IpcReader { origin, pipe, is_file }),
+    })
 }
 
-impl Decoder for Ipc {
+impl Decoder for IpcReader {
     fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs> {
         let (name, columns) = (self.origin.name.clone(), Some(wanted.to_vec()));
         let unreadable = || format!("cannot read {name}");

@@ -23,6 +23,7 @@ pub use column::{Column, Conversion, STRICT, is_text, number_type};
 #[cfg(feature = "fuzzed")]
 pub use csv::fuzzed;
 pub use json::{JSON_TEXT, is_json_text};
+pub use parquet::has_dictionary_reader;
 pub use stream::Scan;
 
 use crate::format::{Format, Layout};
@@ -100,9 +101,8 @@ impl Source {
         let source = match format.layout {
             Layout::Csv | Layout::Tsv => csv::open(origin, format, keys, options, resources),
             Layout::JsonLines => json::open(origin, format, keys, options, resources),
-            Layout::Parquet => {
-                contain(|| parquet::open(origin)).with_context(|| format!("cannot read {name} as Parquet"))
-            }
+            Layout::Parquet => contain(|| parquet::open(origin, resources))
+                .with_context(|| format!("cannot read {name} as Parquet")),
             Layout::ArrowFile | Layout::ArrowStream => {
                 contain(|| ipc::open(origin)).with_context(|| format!("cannot read {name} as Arrow IPC"))
             }

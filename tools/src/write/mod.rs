@@ -3,9 +3,11 @@
 mod access;
 mod destination;
 mod ipc;
+mod merged;
 mod parquet;
 mod table;
 mod text;
+mod views;
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -13,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
-use arrow_schema::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Schema};
+use arrow_schema::{DataType, Field, Fields, Schema};
 
 pub use destination::Destination;
 pub use parquet::Codec;
@@ -84,13 +86,13 @@ impl Target {
         let Self { destination, format, codec } = self;
         let (file, stored) = (destination.writer(), Arc::new(Schema::new(stored_fields(fields))));
         let start = || -> Result<Box<dyn Encoder>> {
-            let Some(format) = format else { return Ok(Box::new(table::Table::new(file, fields))) };
+            let Some(format) = format else { return Ok(Box::new(table::TablePreview::new(file, fields))) };
             Ok(match format.layout {
-                Layout::Parquet => Box::new(parquet::ParquetFile::new(file, stored, codec, resources)?),
+                Layout::Parquet => Box::new(parquet::ParquetWriter::new(file, stored, codec, resources)?),
                 // Readers of the file form must seek, which a pipe cannot.
                 Layout::ArrowFile if destination.is_seekable() => ipc::file(file, stored, &resources.pool)?,
                 Layout::ArrowFile | Layout::ArrowStream => ipc::stream(file, stored, &resources.pool)?,
-                _ => Box::new(text::TextFile::new(file, fields, format, resources)?),
+                _ => Box::new(text::TextWriter::new(file, fields, format, resources)?),
             })
         };
         let encoder = contain(start).with_context(|| destination.failure())?;
@@ -109,9 +111,12 @@ impl Output {
     }
 }
 
-/// `fields` without the marks that only mean something inside this command.
+/// `fields` without the metadata that only means something inside this command.
 fn stored_fields(fields: &Fields) -> Fields {
     let stored = |field: &Arc<Field>| {
+        if field.metadata().is_empty() && !field.data_type().is_nested() {
+            return field.clone();
+        }
         let mut stored = Field::clone(field);
         let metadata = stored.metadata_mut();
         metadata.remove(keyweld::UNTYPED);
@@ -122,32 +127,7 @@ fn stored_fields(fields: &Fields) -> Fields {
         if let DataType::Struct(children) = field.data_type() {
             stored.set_data_type(DataType::Struct(stored_fields(children)));
         }
-        stored
+        Arc::new(stored)
     };
     fields.iter().map(stored).collect()
-}
-
-/// The type of the values behind any dictionary or run-end encoding.
-fn decoded(data_type: &DataType) -> &DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => decoded(values),
-        DataType::RunEndEncoded(_, values) => decoded(values.data_type()),
-        plain => plain,
-    }
-}
-
-/// `data_type`, or whole numbers for a decimal of negative scale. Parquet has none, and Arrow prints its zero as `000`.
-fn unscaled(data_type: &DataType) -> DataType {
-    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
-    let (Decimal32(digits, scale @ ..0)
-    | Decimal64(digits, scale @ ..0)
-    | Decimal128(digits, scale @ ..0)
-    | Decimal256(digits, scale @ ..0)) = *data_type
-    else {
-        return data_type.clone();
-    };
-    match digits + scale.unsigned_abs() {
-        digits @ ..=DECIMAL128_MAX_PRECISION => Decimal128(digits, 0),
-        digits => Decimal256(digits.min(DECIMAL256_MAX_PRECISION), 0),
-    }
 }

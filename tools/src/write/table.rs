@@ -12,8 +12,8 @@ use super::destination::Writer;
 use super::text::plain_cells;
 use crate::report::{count, printable};
 
-const MOST_ROWS: usize = 40;
-const MOST_CELL_CHARS: usize = 40;
+const MAX_ROWS: usize = 40;
+const MAX_CELL_CHARS: usize = 40;
 /// The border and padding of one column.
 const COLUMN_FRAME: usize = 3;
 
@@ -24,33 +24,33 @@ pub fn new_table() -> comfy_table::Table {
     table
 }
 
-pub struct Table {
+pub struct TablePreview {
     terminal: Writer,
     fields: Fields,
-    /// Each starts with its name.
+    /// The cells of each column, after its name.
     columns: Vec<Vec<String>>,
     rows: usize,
 }
 
-impl Table {
+impl TablePreview {
     pub fn new(terminal: Writer, fields: &Fields) -> Self {
-        let columns = fields.iter().map(|field| vec![shown(field.name())]).collect();
+        let columns = fields.iter().map(|field| vec![truncated(field.name())]).collect();
         Self { terminal, fields: fields.clone(), columns, rows: 0 }
     }
 }
 
-fn shown(text: &str) -> String {
-    let start: String = text.chars().take(4 * MOST_CELL_CHARS).collect();
-    console::truncate_str(&printable(&start), MOST_CELL_CHARS, "…").into()
+fn truncated(text: &str) -> String {
+    let start: String = text.chars().take(4 * MAX_CELL_CHARS).collect();
+    console::truncate_str(&printable(&start), MAX_CELL_CHARS, "…").into()
 }
 
-impl Encoder for Table {
+impl Encoder for TablePreview {
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        let first = batch.slice(0, batch.num_rows().min(MOST_ROWS.saturating_sub(self.rows)));
+        let first = batch.slice(0, batch.num_rows().min(MAX_ROWS.saturating_sub(self.rows)));
         self.rows += batch.num_rows();
         for ((column, values), field) in self.columns.iter_mut().zip(first.columns()).zip(&self.fields) {
             let cells = plain_cells(field, values)?;
-            column.extend((0..values.len()).map(|row| shown(&String::from_utf8_lossy(cells.get(row)))));
+            column.extend((0..values.len()).map(|row| truncated(&String::from_utf8_lossy(cells.get(row)))));
         }
         Ok(())
     }
@@ -62,7 +62,7 @@ impl Encoder for Table {
                 COLUMN_FRAME + column.iter().map(|cell| console::measure_text_width(cell)).max().unwrap_or(0);
             width <= screen
         });
-        let (columns, rows) = (fitting.count().max(1), self.rows.min(MOST_ROWS));
+        let (columns, rows) = (fitting.count().max(1), self.rows.min(MAX_ROWS));
         let row = |row: usize| self.columns.iter().take(columns).map(move |column| &column[row]);
         let mut table = new_table();
         table.set_header(row(0)).add_rows((1..=rows).map(row));

@@ -10,7 +10,7 @@ use arrow_array::*;
 use arrow_cast::cast;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{DataType, Field, IntervalUnit, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -205,8 +205,13 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
             ["l.arrows", "o.parquet"].map(|file| folder.ok(&format!("keyweld join {file} {KEEP_ALL}")));
         assert_eq!(before, after);
     }
-    write_column(&folder, new_null_array(&DataType::Interval(IntervalUnit::MonthDayNano), 2), &[]);
-    folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["nanoseconds in column \"v\""]);
+    write_column(&folder, Arc::new(StructArray::new_empty_fields(2, None)), &[]);
+    folder.fails(
+        &format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"),
+        &["without fields in column \"v\""],
+    );
+    write_column(&folder, Arc::new(IntervalYearMonthArray::from(vec![0, -1])), &[]);
+    folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["negative intervals"]);
     write_column(&folder, Arc::new(Date64Array::from(vec![0, 1])), &["List(Date64)"]);
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["time of day"]);
 }
@@ -323,4 +328,24 @@ fn a_parquet_schema_of_thousands_of_levels_is_refused() {
     };
     std::thread::Builder::new().stack_size(256 << 20).spawn(write).unwrap().join().unwrap();
     folder.fails(&format!("keyweld join l.parquet {KEEP_ALL}"), &["l.parquet", "128 levels"]);
+}
+
+#[test]
+fn a_parquet_enum_is_text() {
+    let folder = Folder::new(&[("r.csv", "id\nred\n")]);
+    let message = "message m { required binary id (ENUM); repeated binary tags (ENUM); }";
+    let schema = parquet::schema::parser::parse_message_type(message).unwrap();
+    let file = File::create(folder.path("l.parquet")).unwrap();
+    let mut writer =
+        parquet::file::writer::SerializedFileWriter::new(file, schema.into(), Arc::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    while let Some(mut column) = group.next_column().unwrap() {
+        let values = column.typed::<parquet::data_type::ByteArrayType>();
+        values.write_batch(&["red".into(), "blue".into()], Some(&[1, 1]), Some(&[0, 0])).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    writer.close().unwrap();
+    let found = folder.ok("keyweld join l.parquet r.csv --on id --output-format jsonl");
+    assert_eq!(found, "{\"id\":\"red\",\"tags\":[\"red\"]}\n");
 }

@@ -15,9 +15,9 @@ use crate::report::excerpt;
 
 type Member<'a> = (Cow<'a, str>, &'a str);
 
-pub struct Line<'a, 'm> {
+pub struct JsonLine<'a, 'm> {
     pub number: u64,
-    /// Its first byte in the chunk.
+    /// The position of its first byte in the chunk.
     pub start: usize,
     pub members: &'m [Member<'a>],
 }
@@ -26,7 +26,7 @@ pub struct Line<'a, 'm> {
 pub fn for_each<'a>(
     chunk: &'a Chunk,
     file: &str,
-    mut visit: impl FnMut(Line<'a, '_>) -> Result<()>,
+    mut visit: impl FnMut(JsonLine<'a, '_>) -> Result<()>,
 ) -> Result<()> {
     let text = simdutf8::compat::from_utf8(&chunk.bytes)
         .map_err(|error| not_utf8(file, chunk.line_at(error.valid_up_to())))?;
@@ -35,7 +35,7 @@ pub fn for_each<'a>(
         let line = &text[start..end];
         if !line.trim_ascii().is_empty() {
             split(line, &mut members)
-                .and_then(|()| visit(Line { number, start, members: &members }))
+                .and_then(|()| visit(JsonLine { number, start, members: &members }))
                 .with_context(|| format!("{file}, line {number}"))?;
         }
         start = end + 1;
@@ -50,7 +50,7 @@ fn split<'a>(line: &'a str, members: &mut Vec<Member<'a>>) -> Result<()> {
     }
     members.clear();
     let mut parser = serde_json::Deserializer::from_str(line);
-    parser.deserialize_map(Members(members)).and_then(|()| parser.end()).map_err(|error| {
+    parser.deserialize_map(MemberVisitor(members)).and_then(|()| parser.end()).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column ", " at column ");
         anyhow!("each line must be one JSON object ({cause}): {}", excerpt(line))
     })
@@ -65,11 +65,11 @@ pub fn string_value(json: &str) -> Result<Cow<'_, str>, serde_json::Error> {
 }
 
 #[derive(serde::Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct Members<'a, 'm>(&'m mut Vec<Member<'a>>);
+struct MemberVisitor<'a, 'm>(&'m mut Vec<Member<'a>>);
 
-impl<'a> Visitor<'a> for Members<'a, '_> {
+impl<'a> Visitor<'a> for MemberVisitor<'a, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -77,7 +77,7 @@ impl<'a> Visitor<'a> for Members<'a, '_> {
     }
 
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        while let Some((Name(name), value)) = map.next_entry::<Name<'a>, &'a RawValue>()? {
+        while let Some((MemberName(name), value)) = map.next_entry::<MemberName<'a>, &'a RawValue>()? {
             self.0.push((name, value.get()));
         }
         Ok(())

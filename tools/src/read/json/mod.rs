@@ -1,9 +1,9 @@
 //! JSON Lines. A first pass finds every field and what it holds; the second fills the columns.
 
 mod flat;
+mod infer;
 mod line;
 mod number;
-mod survey;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,12 +21,21 @@ use crate::format::Format;
 use crate::names;
 use crate::pool::Task;
 use crate::resources::Resources;
+use infer::{FieldStatistics, InferredSchema};
 use line::FieldNames;
-use survey::Survey;
+pub(super) use number::stored_type;
+
+const MAX_NARROW_FIELDS: usize = 32;
+const MIN_CHUNK_BYTES_PER_FIELD: usize = 256;
+/// About what the first pass keeps of each field that a chunk has.
+const INFERRED_BYTES_PER_FIELD: usize = 512;
 
 /// Field metadata key of a column that holds JSON values as they were written, because no Arrow type
 /// would give them back. For numbers its value is the type that holds them exactly, and else it is empty.
 pub const JSON_TEXT: &str = "keyweld.json_text";
+
+/// Field metadata key of a column of JSON strings, in which dates, binary values and the like are written too.
+pub(super) const JSON_STRINGS: &str = "keyweld.json_strings";
 
 pub fn is_json_text(field: &Field) -> bool {
     field.metadata().contains_key(JSON_TEXT)
@@ -48,36 +57,40 @@ pub fn open(
     let (origin, chunk_bytes) = (origin.into_regular(&[])?, resources.chunk_bytes());
     let name = origin.name.clone();
     let text = Text { origin, packing: format.packing, encoding: options.encoding, chunk_bytes };
-    let mut survey = survey_all(&text, resources)?;
+    let mut inferred = infer_schema(&text, resources)?;
     for key in keys {
         // A file without rows names no fields, and joins as an empty table.
-        if survey.rows == 0 {
-            survey.add_field(key)?;
+        if inferred.rows == 0 {
+            inferred.add_field(key)?;
         }
-        let at = names::find(&survey.names.all, key, &name)?;
-        survey.values[at].check_key().with_context(|| format!("{name}: {key:?} cannot be a key"))?;
+        let at = names::find(&inferred.names.all, key, &name)?;
+        inferred.values[at].check_key().with_context(|| format!("{name}: {key:?} cannot be a key"))?;
     }
-    let field = |(name, values): (&String, &survey::Values)| match values.plain_type() {
+    let field = |(name, values): (&String, &FieldStatistics)| match values.plain_type() {
+        Some(DataType::Utf8) => Field::new(name, DataType::Utf8, true)
+            .with_metadata(HashMap::from([(JSON_STRINGS.into(), String::new())])),
         Some(data_type) => Field::new(name, data_type, true),
         None => {
             let exact = values.number_type().map(|exact| exact.to_string()).unwrap_or_default();
             Field::new(name, DataType::Utf8, true).with_metadata(HashMap::from([(JSON_TEXT.into(), exact)]))
         }
     };
-    let fields: Fields = survey.names.all.iter().zip(&survey.values).map(field).collect();
-    let (chunks, syntax) = (text.chunks()?, JsonLines { name, fields: fields.clone(), names: survey.names });
-    Ok(text.into_source(syntax, chunks, fields, Some(survey.rows)))
+    let fields: Fields = inferred.names.all.iter().zip(&inferred.values).map(field).collect();
+    let (chunks, syntax) =
+        (text.chunks()?, JsonLines { name, fields: fields.clone(), names: inferred.names });
+    Ok(text.into_source(syntax, chunks, fields, Some(inferred.rows)))
 }
 
-fn survey_all(text: &Text, resources: &Resources) -> Result<Survey> {
-    let (mut chunks, mut all) = (text.chunks()?, Survey::default());
-    let mut tasks: VecDeque<Task<Survey>> = VecDeque::new();
+fn infer_schema(text: &Text, resources: &Resources) -> Result<InferredSchema> {
+    let (mut chunks, mut all) = (text.chunks()?, InferredSchema::default());
+    let mut tasks: VecDeque<Task<InferredSchema>> = VecDeque::new();
     loop {
-        while tasks.len() < resources.depth()
+        let depth = resources.buffer_bytes / (all.values.len().max(1) * INFERRED_BYTES_PER_FIELD);
+        while tasks.len() < depth.clamp(1, resources.depth())
             && let Some(chunk) = next_chunk(&mut chunks, text.chunk_bytes)?
         {
             let name = text.origin.name.clone();
-            tasks.push_back(resources.pool.spawn(move || Survey::of(&chunk, &name)));
+            tasks.push_back(resources.pool.spawn(move || InferredSchema::of(&chunk, &name)));
         }
         let Some(task) = tasks.pop_front() else { return Ok(all) };
         all.merge(task.wait()?).with_context(|| text.origin.name.clone())?;
@@ -90,12 +103,23 @@ fn next_chunk(chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
 
 impl Syntax for JsonLines {
     fn next_chunk(&self, chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
-        // Every row takes room in every column, also in those that it does not name.
-        next_chunk(chunks, size / self.fields.len().div_ceil(100).max(1))
+        let fields = self.fields.len();
+        if fields <= MAX_NARROW_FIELDS {
+            return next_chunk(chunks, size);
+        }
+        // An array has a fixed cost, which a batch of few rows would pay too often. And a row takes room in every
+        // column, also in those that it does not name, so short lines must not be many.
+        let size = size.max(fields * MIN_CHUNK_BYTES_PER_FIELD);
+        let max_rows = size / (4 * fields);
+        chunks.next(size, b'\n', |bytes| {
+            memchr::memchr_iter(b'\n', bytes).take(max_rows).last().map_or(0, |last| last + 1)
+        })
     }
 
     fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
-        let mut builders: Vec<Builder> = wanted.iter().map(|&at| Builder::new(&self.fields[at])).collect();
+        let rows = memchr::memchr_iter(b'\n', &chunk.bytes).count().min(chunk.bytes.len() / "{}\n".len());
+        let mut builders: Vec<ColumnBuilder> =
+            wanted.iter().map(|&at| ColumnBuilder::new(&self.fields[at], rows)).collect();
         let (mut row, mut starts) = (vec![None; self.fields.len()], Vec::new());
         line::for_each(chunk, &self.name, |line| {
             let mut expected = 0;
@@ -111,7 +135,7 @@ impl Syntax for JsonLines {
     }
 }
 
-enum Builder {
+enum ColumnBuilder {
     Null,
     Boolean(BooleanBuilder),
     Integer(Int64Builder),
@@ -119,14 +143,14 @@ enum Builder {
     AsWritten(StringBuilder),
 }
 
-impl Builder {
-    fn new(field: &Field) -> Self {
+impl ColumnBuilder {
+    fn new(field: &Field, rows: usize) -> Self {
         match field.data_type() {
             DataType::Null => Self::Null,
-            DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
-            DataType::Int64 => Self::Integer(Int64Builder::with_capacity(0)),
-            _ if is_json_text(field) => Self::AsWritten(StringBuilder::with_capacity(0, 0)),
-            _ => Self::String(StringBuilder::with_capacity(0, 0)),
+            DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(rows)),
+            DataType::Int64 => Self::Integer(Int64Builder::with_capacity(rows)),
+            _ if is_json_text(field) => Self::AsWritten(StringBuilder::with_capacity(rows, 0)),
+            _ => Self::String(StringBuilder::with_capacity(rows, 0)),
         }
     }
 

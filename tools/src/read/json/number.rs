@@ -6,9 +6,25 @@ use arrow_schema::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType}
 const FLOAT_DIGITS: usize = 15;
 const FLOAT_EXPONENT: i64 = 300;
 
-/// What some numbers need.
+/// The decimal type in which numbers are stored wherever they fit, so that files of the same data have one schema.
+const STORED_DIGITS: u8 = 38;
+const STORED_PLACES: i8 = 18;
+
+/// The type in which a file with types stores numbers whose narrowest type is `exact`.
+pub fn stored_type(exact: &DataType) -> DataType {
+    match *exact {
+        DataType::Decimal128(digits, places @ ..=STORED_PLACES)
+            if digits as i8 - places <= STORED_DIGITS as i8 - STORED_PLACES =>
+        {
+            DataType::Decimal128(STORED_DIGITS, STORED_PLACES)
+        }
+        _ => exact.clone(),
+    }
+}
+
+/// The digits that a field's numbers need, and the types that would change one of them.
 #[derive(Clone, Copy, Default)]
-pub struct Numbers {
+pub struct NumberRange {
     whole_digits: i64,
     fraction_digits: i64,
     /// Whether one is not written just as an `Int64` would be.
@@ -17,7 +33,7 @@ pub struct Numbers {
     beyond_float64: bool,
 }
 
-impl Numbers {
+impl NumberRange {
     pub fn of(json: &str) -> Self {
         let unsigned = json.trim_start_matches('-');
         if json != "-0" && json.parse::<i64>().is_ok() {
@@ -26,9 +42,10 @@ impl Numbers {
         }
         let (whole, fraction, exponent) = parts(unsigned);
         let is_short = whole.len() + fraction.len() <= FLOAT_DIGITS && exponent.abs() < FLOAT_EXPONENT - 20;
+        let places = fraction.trim_end_matches('0').len();
         Self {
             whole_digits: (whole.trim_start_matches('0').len() as i64 + exponent).max(0),
-            fraction_digits: (fraction.len() as i64 - exponent).max(0),
+            fraction_digits: (places as i64 - exponent).max(0),
             beyond_int64: true,
             beyond_float64: !is_short && !survives_float(unsigned),
         }
@@ -41,6 +58,11 @@ impl Numbers {
         self.beyond_float64 |= other.beyond_float64;
     }
 
+    pub fn float_type(self) -> Option<DataType> {
+        (!self.beyond_float64).then_some(DataType::Float64)
+    }
+
+    /// The narrowest decimal of 128 bits that holds them all, else a float, else a wider decimal.
     pub fn exact_type(self) -> Option<DataType> {
         let (digits, scale) = (self.whole_digits + self.fraction_digits, self.fraction_digits as i8);
         if digits <= DECIMAL128_MAX_PRECISION.into() {

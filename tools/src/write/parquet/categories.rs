@@ -1,4 +1,5 @@
-//! Ordered dictionaries of text. Readers take their order from the dictionary page, which the library fills by first use.
+//! Ordered dictionaries of text. Readers take their order from the dictionary page, which the library would fill
+//! in the order of the rows.
 
 use std::collections::HashMap;
 
@@ -8,7 +9,7 @@ use arrow_array::{Array, ArrayRef, BinaryViewArray};
 use arrow_schema::{DataType, Field};
 
 use super::dictionary::Dictionary;
-use super::values::{Values, as_views};
+use super::values::{ChunkValues, as_views};
 
 pub fn is_ordered_text(field: &Field) -> bool {
     field.dict_is_ordered() == Some(true)
@@ -20,7 +21,7 @@ pub fn dictionaries(arrays: &[ArrayRef]) -> Result<Vec<BinaryViewArray>> {
 }
 
 /// The values of `arrays`, coded with all entries of their `dictionaries` in order.
-pub fn values<'a>(arrays: &[ArrayRef], dictionaries: &'a [BinaryViewArray]) -> Result<Values<&'a [u8]>> {
+pub fn values<'a>(arrays: &[ArrayRef], dictionaries: &'a [BinaryViewArray]) -> Result<ChunkValues<&'a [u8]>> {
     let (mut known, mut entries, mut codes) = (HashMap::new(), Vec::new(), Vec::new());
     for (array, dictionary) in
         arrays.iter().zip(dictionaries).filter(|(_, dictionary)| !dictionary.is_empty())
@@ -38,8 +39,8 @@ pub fn values<'a>(arrays: &[ArrayRef], dictionaries: &'a [BinaryViewArray]) -> R
         codes.extend((0..array.len()).filter(|&row| array.is_valid(row)).filter_map(|row| places[keys[row]]));
     }
     Ok(if entries.is_empty() {
-        Values::Plain(entries)
+        ChunkValues::Plain(entries)
     } else {
-        Values::Ordered(Dictionary { entries, codes })
+        ChunkValues::Ordered(Dictionary { entries, codes })
     })
 }

@@ -1,11 +1,11 @@
-//! Numbers the distinct values of a column, and gives up early where they are too many to pay.
+//! Dictionary encoding, which gives up early on a column with too many distinct values.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// After this many values it is known whether nearly all differ.
-const SAMPLE: usize = 8192;
-const MOST_ENTRIES: usize = u16::MAX as usize - 1;
-const MOST_SLOTS: usize = 1 << 17;
+const SAMPLE_VALUES: usize = 8192;
+const MAX_ENTRIES: usize = u16::MAX as usize - 1;
+const MAX_SLOTS: usize = 1 << 17;
 
 /// The distinct values, and each value's place among them.
 pub struct Dictionary<T> {
@@ -14,21 +14,21 @@ pub struct Dictionary<T> {
 }
 
 /// An open-addressing table of codes.
-pub struct Coder<T> {
+pub struct DictionaryEncoder<T> {
     dictionary: Dictionary<T>,
-    /// A code plus one, or zero.
+    /// A code plus one, or zero in an empty slot.
     slots: Vec<u16>,
-    most_entries: usize,
+    max_entries: usize,
     /// Random, so that no file can be made to collide.
     seed: u64,
 }
 
-pub trait Entry: Copy + PartialEq {
-    /// Its high bits are used.
+pub trait DictionaryEntry: Copy + PartialEq {
+    /// The table uses the high bits of the hash.
     fn hash(self, seed: u64) -> u64;
 }
 
-impl Entry for i64 {
+impl DictionaryEntry for i64 {
     #[inline(always)]
     fn hash(self, seed: u64) -> u64 {
         // The golden ratio spreads neighbouring numbers, the usual case, with no collision at all.
@@ -36,23 +36,23 @@ impl Entry for i64 {
     }
 }
 
-impl Entry for &[u8] {
+impl DictionaryEntry for &[u8] {
     #[inline(always)]
     fn hash(self, seed: u64) -> u64 {
         xxh3_64_with_seed(self, seed)
     }
 }
 
-impl<T: Entry> Coder<T> {
-    /// For `values` values, of which each distinct one must appear `least_repeats` times on average.
-    pub fn new(values: usize, least_repeats: usize) -> Self {
-        let most_entries = (values / least_repeats).min(MOST_ENTRIES);
-        let slots = vec![0; (4 * most_entries).next_power_of_two().clamp(2, MOST_SLOTS)];
+impl<T: DictionaryEntry> DictionaryEncoder<T> {
+    /// For `values` values, of which each distinct one must appear `min_repeats` times on average.
+    pub fn new(values: usize, min_repeats: usize) -> Self {
+        let max_entries = (values / min_repeats).min(MAX_ENTRIES);
+        let slots = vec![0; (4 * max_entries).next_power_of_two().clamp(2, MAX_SLOTS)];
         let dictionary = Dictionary { entries: Vec::new(), codes: Vec::with_capacity(values) };
-        Self { dictionary, slots, most_entries, seed: fastrand::u64(..) }
+        Self { dictionary, slots, max_entries, seed: fastrand::u64(..) }
     }
 
-    /// The code of `value`, or `None` once a dictionary no longer pays.
+    /// The code of `value`, or `None` if there are too many distinct values.
     #[inline(always)]
     pub fn code_of(&mut self, value: T) -> Option<u16> {
         let mask = self.slots.len() - 1;
@@ -68,8 +68,8 @@ impl<T: Entry> Coder<T> {
 
     fn insert(&mut self, slot: usize, value: T) -> Option<u16> {
         let Dictionary { entries, codes } = &mut self.dictionary;
-        if entries.len() == self.most_entries
-            || (entries.len() == SAMPLE && codes.len() < SAMPLE + SAMPLE / 8)
+        if entries.len() == self.max_entries
+            || (entries.len() == SAMPLE_VALUES && codes.len() < SAMPLE_VALUES + SAMPLE_VALUES / 8)
         {
             return None;
         }

@@ -1,14 +1,14 @@
-//! Parquet's mix of runs and bit-packing, for dictionary codes and for the marks of NULL.
+//! Parquet's hybrid of run-length encoding and bit-packing, for dictionary codes and definition levels.
 
 const GROUP: usize = 8;
 /// A shorter run saves less than the two headers that it costs.
-const LEAST_RUN: usize = 32;
+const MIN_RUN: usize = 32;
 /// So that the header of packed groups takes one byte.
-const MOST_GROUPS: usize = 63;
+const MAX_GROUPS: usize = 63;
 
 /// Appends `values`, each of which fits in `width` bits.
 pub fn encode(mut values: &[u16], width: usize, out: &mut Vec<u8>) {
-    out.reserve(values.len() * width / 8 + values.len() / GROUP / MOST_GROUPS + 32);
+    out.reserve(values.len() * width / 8 + values.len() / GROUP / MAX_GROUPS + 32);
     while let Some(&first) = values.first() {
         if starts_run(values) {
             let run = values.iter().position(|&value| value != first).unwrap_or(values.len());
@@ -19,7 +19,7 @@ pub fn encode(mut values: &[u16], width: usize, out: &mut Vec<u8>) {
         }
         let (header, mut groups) = (out.len(), 0);
         out.push(0);
-        while groups < MOST_GROUPS && !values.is_empty() && !starts_run(values) {
+        while groups < MAX_GROUPS && !values.is_empty() && !starts_run(values) {
             let group = values
                 .first_chunk()
                 .copied()
@@ -35,7 +35,7 @@ pub fn encode(mut values: &[u16], width: usize, out: &mut Vec<u8>) {
 #[inline(always)]
 fn starts_run(values: &[u16]) -> bool {
     values
-        .first_chunk::<LEAST_RUN>()
+        .first_chunk::<MIN_RUN>()
         .is_some_and(|run| run.iter().fold(0, |any, value| any | (value ^ run[0])) == 0)
 }
 

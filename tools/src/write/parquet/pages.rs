@@ -11,7 +11,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::values::{self, Value, Values};
+use super::values::{self, ChunkValues, PlainValue};
 use super::{Codec, categories, hybrid};
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -30,7 +30,7 @@ pub fn encode(
             }
         }
     }
-    let chunk = Chunk { rows: arrays.iter().map(|array| array.len()).sum(), present, column, codec };
+    let chunk = FlatChunk { rows: arrays.iter().map(|array| array.len()).sum(), present, column, codec };
     match chunk.column.physical_type() {
         _ if matches!(arrays[0].data_type(), DataType::Dictionary(..)) => {
             chunk.encode(&categories::values(arrays, &categories::dictionaries(arrays)?)?)
@@ -40,7 +40,7 @@ pub fn encode(
     }
 }
 
-struct Chunk {
+struct FlatChunk {
     column: ColumnDescPtr,
     codec: Codec,
     rows: usize,
@@ -48,19 +48,19 @@ struct Chunk {
     present: Vec<u16>,
 }
 
-impl Chunk {
-    fn encode<T: Value>(&self, values: &Values<T>) -> Result<(Bytes, ColumnCloseResult)> {
+impl FlatChunk {
+    fn encode<T: PlainValue>(&self, values: &ChunkValues<T>) -> Result<(Bytes, ColumnCloseResult)> {
         let stored = self.column.physical_type();
-        let mut pages = Pages::new(self.codec);
+        let mut pages = PageBuffer::new(self.codec);
         let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
         let (count, data_start) = match values {
-            Values::Plain(values) => {
+            ChunkValues::Plain(values) => {
                 self.add_data(&mut pages, Encoding::PLAIN, T::plain_bytes(values), |range, body| {
                     T::add_plain(&values[range], stored, body);
                 })?;
                 (values.len(), 0)
             }
-            Values::Coded(dictionary) | Values::Ordered(dictionary) => {
+            ChunkValues::Coded(dictionary) | ChunkValues::Ordered(dictionary) => {
                 let (entries, codes) = (&dictionary.entries, &dictionary.codes);
                 T::add_plain(entries, stored, &mut pages.body);
                 let (num_values, encoding) = (entries.len() as u32, Encoding::PLAIN);
@@ -114,7 +114,7 @@ impl Chunk {
     /// `add_values` encodes a range of the values that are not NULL, which take `bytes` in all.
     fn add_data(
         &self,
-        pages: &mut Pages,
+        pages: &mut PageBuffer,
         encoding: Encoding,
         bytes: usize,
         add_values: impl Fn(std::ops::Range<usize>, &mut Vec<u8>),
@@ -146,7 +146,7 @@ impl Chunk {
     }
 }
 
-struct Pages {
+struct PageBuffer {
     sink: TrackedWrite<Vec<u8>>,
     /// The next page, before compression.
     body: Vec<u8>,
@@ -155,7 +155,7 @@ struct Pages {
     uncompressed_bytes: usize,
 }
 
-impl Pages {
+impl PageBuffer {
     fn new(codec: Codec) -> Self {
         let (sink, snappy) = (TrackedWrite::new(Vec::new()), snap::raw::Encoder::new());
         Self { sink, body: Vec::new(), codec, snappy, uncompressed_bytes: 0 }

@@ -5,22 +5,30 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::temporal_conversions::MILLISECONDS_IN_DAY;
-use arrow_array::types::Date64Type;
-use arrow_array::{Array, ArrayRef, make_array};
-use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
+use arrow_array::types::{Date64Type, IntervalDayTimeType, IntervalMonthDayNanoType, IntervalYearMonthType};
+use arrow_array::{Array, ArrayRef, FixedSizeBinaryArray};
+use arrow_buffer::IntervalMonthDayNano;
+use arrow_cast::cast_with_options;
+use arrow_schema::{
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef, IntervalUnit, TimeUnit,
+};
 
 use super::categories::is_ordered_text;
-use crate::read::STRICT;
-use crate::write::{decoded, unscaled};
+use crate::nested::{convert_leaves, decoded, leaf_arrays, leaves, map_leaves, with_type};
+use crate::read::{STRICT, has_dictionary_reader};
 
-pub fn stored_column(field: &FieldRef) -> Result<FieldRef> {
+const INTERVAL_BYTES: i32 = 12;
+const NANOS_PER_MILLI: i64 = 1_000_000;
+
+/// The field from which the Parquet type of the column `field` is derived.
+pub fn declared_column(field: &FieldRef) -> Result<FieldRef> {
     if is_ordered_text(field) {
         return Ok(field.clone());
     }
-    let stored = stored_field(field).map_err(|lacking| {
+    let stored = declared_field(field).map_err(|lacking| {
         anyhow!(
             "Parquet has no type for {lacking} in column {:?}; write Arrow, or leave it out",
             field.name()
@@ -31,34 +39,92 @@ pub fn stored_column(field: &FieldRef) -> Result<FieldRef> {
     Ok(if is_decoded { Arc::new(Arc::unwrap_or_clone(stored).with_nullable(true)) } else { stored })
 }
 
-/// `array` in the type of `stored`.
-pub fn as_stored(array: &ArrayRef, stored: &Field) -> Result<ArrayRef> {
-    let about = || format!("column {:?}", stored.name());
-    let array = arrow_cast::cast_with_options(array, stored.data_type(), &STRICT).with_context(about)?;
-    ensure!(!has_time_of_day(&array), "{} has a date with a time of day, which Parquet would drop", about());
-    Ok(array)
+/// The field in which the library gets a `declared` column. It cannot encode an interval with both months and
+/// days, so it gets their bytes.
+pub fn stored_column(declared: &FieldRef) -> FieldRef {
+    map_leaves(declared, &mut |leaf| match leaf.data_type() {
+        DataType::Interval(IntervalUnit::MonthDayNano) => {
+            with_type(leaf, DataType::FixedSizeBinary(INTERVAL_BYTES))
+        }
+        _ => leaf.clone(),
+    })
 }
 
-/// Arrow forbids one in a `Date64`, but its libraries do not check.
-fn has_time_of_day(array: &ArrayRef) -> bool {
-    match array.as_primitive_opt::<Date64Type>() {
-        Some(dates) => dates.iter().flatten().any(|date| date % MILLISECONDS_IN_DAY != 0),
-        None => array.to_data().child_data().iter().any(|child| has_time_of_day(&make_array(child.clone()))),
+/// `array` as the column `declared`, in the type of `stored`. A value that would change is an error.
+pub fn as_stored(array: &ArrayRef, declared: &Field, stored: &Field) -> Result<ArrayRef> {
+    let convert = || {
+        let array = cast_with_options(array, declared.data_type(), &STRICT)?;
+        leaf_arrays(&array).iter().try_for_each(check_values)?;
+        convert_leaves(&array, stored.data_type(), &mut |intervals, _| interval_bytes(intervals))
+    };
+    convert().with_context(|| format!("column {:?}", stored.name()))
+}
+
+/// Refuses the values that the library would store as others.
+fn check_values(array: &ArrayRef) -> Result<()> {
+    const NEGATIVE: &str = "Parquet has no negative intervals; write Arrow";
+    match array.data_type() {
+        DataType::Date64 => {
+            for date in array.as_primitive::<Date64Type>().iter().flatten() {
+                // Arrow forbids a time of day, but its libraries do not check.
+                ensure!(
+                    date % MILLISECONDS_IN_DAY == 0,
+                    "a date has a time of day, which Parquet would drop"
+                );
+                ensure!(
+                    i32::try_from(date / MILLISECONDS_IN_DAY).is_ok(),
+                    "a date is beyond Parquet's range"
+                );
+            }
+        }
+        DataType::Interval(IntervalUnit::YearMonth) => {
+            ensure!(
+                array.as_primitive::<IntervalYearMonthType>().iter().flatten().all(|months| months >= 0),
+                NEGATIVE
+            );
+        }
+        DataType::Interval(IntervalUnit::DayTime) => {
+            let mut intervals = array.as_primitive::<IntervalDayTimeType>().iter().flatten();
+            ensure!(intervals.all(|interval| interval.days >= 0 && interval.milliseconds >= 0), NEGATIVE);
+        }
+        _ => {}
     }
+    Ok(())
+}
+
+/// Months, days and milliseconds, each in 32 bits without a sign.
+fn interval_bytes(intervals: &ArrayRef) -> Result<ArrayRef> {
+    let mut bytes = Vec::with_capacity(intervals.len() * INTERVAL_BYTES as usize);
+    for interval in intervals.as_primitive::<IntervalMonthDayNanoType>() {
+        let IntervalMonthDayNano { months, days, nanoseconds } = interval.unwrap_or_default();
+        ensure!(
+            nanoseconds % NANOS_PER_MILLI == 0,
+            "Parquet has no intervals finer than a millisecond; write Arrow"
+        );
+        for part in [months.into(), days.into(), nanoseconds / NANOS_PER_MILLI] {
+            let Ok(part) = u32::try_from(part) else {
+                bail!("Parquet has no negative intervals, and none with over 1,193 hours; write Arrow");
+            };
+            bytes.extend(part.to_le_bytes());
+        }
+    }
+    Ok(Arc::new(FixedSizeBinaryArray::try_new(INTERVAL_BYTES, bytes.into(), intervals.nulls().cloned())?))
 }
 
 /// The library keeps no dictionary's order, so the field must not claim one. The error names what Parquet lacks.
-fn stored_field(field: &FieldRef) -> Result<FieldRef, &'static str> {
-    Ok(Arc::new(
-        field.as_ref().clone().with_dict_is_ordered(false).with_data_type(stored_type(field.data_type())?),
-    ))
+fn declared_field(field: &FieldRef) -> Result<FieldRef, &'static str> {
+    let declared =
+        Field::clone(field).with_dict_is_ordered(false).with_data_type(declared_type(field.data_type())?);
+    // A file may have thousands of columns, so an unchanged field is shared. Equality ignores `dict_is_ordered`.
+    let is_unchanged =
+        leaves(field).iter().all(|leaf| leaf.dict_is_ordered().is_none()) && declared == **field;
+    Ok(if is_unchanged { field.clone() } else { Arc::new(declared) })
 }
 
-fn stored_type(data_type: &DataType) -> Result<DataType, &'static str> {
+fn declared_type(data_type: &DataType) -> Result<DataType, &'static str> {
     use DataType::*;
     Ok(match data_type {
         Union(..) => return Err("the union"),
-        Interval(IntervalUnit::MonthDayNano) => return Err("the intervals with nanoseconds"),
         Struct(fields) if fields.is_empty() => return Err("the struct without fields"),
         FixedSizeBinary(0) => return Err("the values of no bytes"),
         Timestamp(TimeUnit::Second, zone) => Timestamp(TimeUnit::Millisecond, zone.clone()),
@@ -66,22 +132,24 @@ fn stored_type(data_type: &DataType) -> Result<DataType, &'static str> {
         // The library gives one digit 64 bits, and then cannot widen the values.
         Decimal32(1, scale @ 0..) => Decimal64(1, *scale),
         Dictionary(_, values) => {
-            let stored = stored_type(values)?;
-            let is_plain = stored.is_primitive() || stored.is_string() || is_binary(&stored);
-            if is_plain && stored == **values { data_type.clone() } else { stored }
+            let stored = declared_type(values)?;
+            if has_dictionary_reader(&stored) && stored == **values { data_type.clone() } else { stored }
         }
-        RunEndEncoded(_, values) => stored_type(values.data_type())?,
-        List(item) => List(stored_field(item)?),
-        LargeList(item) => LargeList(stored_field(item)?),
-        ListView(item) => ListView(stored_field(item)?),
-        LargeListView(item) => LargeListView(stored_field(item)?),
-        FixedSizeList(item, size) => FixedSizeList(stored_field(item)?, *size),
-        Map(entry, is_sorted) => Map(stored_field(entry)?, *is_sorted),
-        Struct(fields) => Struct(fields.iter().map(stored_field).collect::<Result<_, _>>()?),
-        other => unscaled(other),
+        RunEndEncoded(_, values) => declared_type(values.data_type())?,
+        List(item) => List(declared_field(item)?),
+        LargeList(item) => LargeList(declared_field(item)?),
+        ListView(item) => ListView(declared_field(item)?),
+        LargeListView(item) => LargeListView(declared_field(item)?),
+        FixedSizeList(item, size) => FixedSizeList(declared_field(item)?, *size),
+        Map(entry, is_sorted) => Map(declared_field(entry)?, *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(declared_field).collect::<Result<_, _>>()?),
+        Decimal32(digits, scale @ ..0)
+        | Decimal64(digits, scale @ ..0)
+        | Decimal128(digits, scale @ ..0)
+        | Decimal256(digits, scale @ ..0) => match digits + scale.unsigned_abs() {
+            digits @ ..=DECIMAL128_MAX_PRECISION => Decimal128(digits, 0),
+            digits => Decimal256(digits.min(DECIMAL256_MAX_PRECISION), 0),
+        },
+        other => other.clone(),
     })
-}
-
-fn is_binary(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
 }

@@ -10,10 +10,10 @@ use parquet::basic::Type;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::Statistics;
 
-use super::dictionary::{Coder, Dictionary, Entry};
+use super::dictionary::{Dictionary, DictionaryEncoder, DictionaryEntry};
 
 /// Longer bounds would swell the footer, and are left out.
-const MOST_BOUND_BYTES: usize = 256;
+const MAX_BOUND_BYTES: usize = 256;
 
 /// Whether `pages::encode` takes this type.
 pub fn is_flat(data_type: &DataType) -> bool {
@@ -24,7 +24,7 @@ pub fn is_flat(data_type: &DataType) -> bool {
     )
 }
 
-pub trait Value: Entry + Ord {
+pub trait PlainValue: DictionaryEntry + Ord {
     /// Appends `values` in the plain encoding of `stored`.
     fn add_plain(values: &[Self], stored: Type, out: &mut Vec<u8>);
 
@@ -33,14 +33,14 @@ pub trait Value: Entry + Ord {
     fn statistics(values: &[Self], stored: Type, nulls: u64) -> Statistics;
 }
 
-pub enum Values<T> {
+pub enum ChunkValues<T> {
     Plain(Vec<T>),
     Coded(Dictionary<T>),
-    /// Its entries need not all be used.
+    /// An ordered dictionary, which keeps the entries that no row uses.
     Ordered(Dictionary<T>),
 }
 
-impl<T: Value> Values<T> {
+impl<T: PlainValue> ChunkValues<T> {
     pub fn statistics(&self, stored: Type, nulls: u64) -> Statistics {
         match self {
             Self::Plain(all) | Self::Coded(Dictionary { entries: all, .. }) => {
@@ -65,9 +65,9 @@ fn extend_valid<T: Copy, U>(out: &mut Vec<U>, values: &[T], nulls: Option<&NullB
     }
 }
 
-pub fn integers(arrays: &[ArrayRef]) -> Values<i64> {
+pub fn integers(arrays: &[ArrayRef]) -> ChunkValues<i64> {
     /// Compression already shrinks integers that repeat less often than this.
-    const LEAST_REPEATS: usize = 8;
+    const MIN_REPEATS: usize = 8;
     fn native<T: ArrowNativeType>(array: &ArrayRef) -> arrow_buffer::ScalarBuffer<T> {
         let data = array.to_data();
         arrow_buffer::ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
@@ -83,10 +83,10 @@ pub fn integers(arrays: &[ArrayRef]) -> Values<i64> {
             }
         }
     }
-    let mut coder = Coder::new(values.len(), LEAST_REPEATS);
-    match values.iter().try_for_each(|&value| coder.code_of(value).map(|code| coder.push(code))) {
-        Some(()) if !values.is_empty() => Values::Coded(coder.finish()),
-        _ => Values::Plain(values),
+    let mut encoder = DictionaryEncoder::new(values.len(), MIN_REPEATS);
+    match values.iter().try_for_each(|&value| encoder.code_of(value).map(|code| encoder.push(code))) {
+        Some(()) if !values.is_empty() => ChunkValues::Coded(encoder.finish()),
+        _ => ChunkValues::Plain(values),
     }
 }
 
@@ -97,42 +97,43 @@ pub fn as_views(arrays: &[ArrayRef]) -> Result<Vec<BinaryViewArray>> {
     arrays.iter().map(view).collect()
 }
 
-pub fn texts(arrays: &[BinaryViewArray]) -> Values<&[u8]> {
+pub fn texts(arrays: &[BinaryViewArray]) -> ChunkValues<&[u8]> {
     let count = count_valid(arrays);
     match code_texts(arrays, count) {
-        Some(dictionary) if count > 0 => Values::Coded(dictionary),
+        Some(dictionary) if count > 0 => ChunkValues::Coded(dictionary),
         _ => {
             let mut values = Vec::with_capacity(count);
             arrays.iter().for_each(|array| values.extend(array.iter().flatten()));
-            Values::Plain(values)
+            ChunkValues::Plain(values)
         }
     }
 }
 
 fn code_texts(arrays: &[BinaryViewArray], count: usize) -> Option<Dictionary<&[u8]>> {
-    const LEAST_REPEATS: usize = 3;
-    const MOST_DICTIONARY_BYTES: usize = 4 << 20;
-    const RECENT: usize = 256;
-    let mut coder = Coder::new(count, LEAST_REPEATS);
+    const MIN_REPEATS: usize = 3;
+    const MAX_DICTIONARY_BYTES: usize = 4 << 20;
+    const CACHE_SLOTS: usize = 256;
+    let mut encoder = DictionaryEncoder::new(count, MIN_REPEATS);
     for array in arrays {
         // Within an array, equal views are equal texts. That spares most values a hash and a comparison.
-        let mut recent = [(u128::MAX, 0); RECENT];
+        let mut recent = [(u128::MAX, 0); CACHE_SLOTS];
         for (row, &view) in array.views().iter().enumerate() {
             if array.is_null(row) {
                 continue;
             }
             let mixed = (view as i64 ^ ((view >> 64) as i64).rotate_left(7)).hash(0);
-            let known = &mut recent[(mixed >> (u64::BITS - RECENT.ilog2())) as usize];
+            let known = &mut recent[(mixed >> (u64::BITS - CACHE_SLOTS.ilog2())) as usize];
             if known.0 != view {
-                *known = (view, coder.code_of(array.value(row))?);
+                *known = (view, encoder.code_of(array.value(row))?);
             }
-            coder.push(known.1);
+            encoder.push(known.1);
         }
     }
-    Some(coder.finish()).filter(|dictionary| Value::plain_bytes(&dictionary.entries) <= MOST_DICTIONARY_BYTES)
+    Some(encoder.finish())
+        .filter(|dictionary| PlainValue::plain_bytes(&dictionary.entries) <= MAX_DICTIONARY_BYTES)
 }
 
-impl Value for i64 {
+impl PlainValue for i64 {
     fn add_plain(values: &[Self], stored: Type, out: &mut Vec<u8>) {
         match stored {
             Type::INT32 => out.extend(values.iter().flat_map(|&value| (value as i32).to_le_bytes())),
@@ -154,7 +155,7 @@ impl Value for i64 {
     }
 }
 
-impl Value for &[u8] {
+impl PlainValue for &[u8] {
     fn add_plain(values: &[Self], _: Type, out: &mut Vec<u8>) {
         out.reserve(Self::plain_bytes(values));
         for value in values {
@@ -174,7 +175,7 @@ impl Value for &[u8] {
             None => u32::from_be_bytes(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))),
         };
         let bounds = bounds(values, |&text| (start(text), text))
-            .filter(|((_, min), (_, max))| min.len().max(max.len()) <= MOST_BOUND_BYTES)
+            .filter(|((_, min), (_, max))| min.len().max(max.len()) <= MAX_BOUND_BYTES)
             .map(|((_, min), (_, max))| (ByteArray::from(min.to_vec()), ByteArray::from(max.to_vec())));
         let (min, max) = bounds.unzip();
         Statistics::byte_array(min, max, None, Some(nulls), false)

@@ -7,7 +7,7 @@ use arrow_schema::Fields;
 use fearless_simd::{Level, Simd, SimdBase, SimdMask, dispatch, u8x64};
 
 use super::plain_cells;
-use super::rows::{Part, lay_out};
+use super::rows::{PrefixedColumn, lay_out};
 use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 
 pub fn header(fields: &Fields, separator: u8) -> Vec<u8> {
@@ -27,7 +27,10 @@ pub fn lines(fields: &Fields, batch: &RecordBatch, separator: u8) -> Result<Vec<
     let mut parts = Vec::with_capacity(fields.len());
     for (field, values) in fields.iter().zip(batch.columns()) {
         let cells = quote(plain_cells(field, values)?, values.logical_nulls().as_ref(), separator);
-        parts.push(Part { before: if parts.is_empty() { Vec::new() } else { vec![separator] }, cells });
+        parts.push(PrefixedColumn {
+            before: if parts.is_empty() { Vec::new() } else { vec![separator] },
+            cells,
+        });
     }
     Ok(lay_out(&parts, b"\n", batch.num_rows(), |_| true).bytes)
 }

@@ -10,7 +10,7 @@ use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{DataType, Field, Fields};
 
 use super::plain_cells;
-use super::rows::{Part, lay_out};
+use super::rows::{PrefixedColumn, lay_out};
 use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 use crate::read::{is_json_text, is_text};
 
@@ -41,7 +41,7 @@ pub fn cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
             let union = values.as_union();
             let members = members.iter().map(|(id, member)| Ok((id, cells(member, union.child(id))?)));
             let members: std::collections::HashMap<i8, Cells> = members.collect::<Result<_>>()?;
-            each(rows, nulls, 0, |row, out| {
+            each_value(rows, nulls, 0, |row, out| {
                 out.extend(members[&union.type_id(row)].get(union.value_offset(row)))
             })
         }
@@ -52,17 +52,17 @@ pub fn cells(field: &Field, values: &ArrayRef) -> Result<Cells> {
     })
 }
 
-/// Calls `spell` for each row that is not NULL.
-fn each(
+/// Calls `write` for each row that is not NULL.
+fn each_value(
     rows: usize,
     nulls: Option<&NullBuffer>,
     bytes: usize,
-    mut spell: impl FnMut(usize, &mut Vec<u8>),
+    mut write: impl FnMut(usize, &mut Vec<u8>),
 ) -> Cells {
     let mut out = CellsBuilder::with_capacity(rows, bytes + 4 * rows);
     for row in 0..rows {
         if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-            spell(row, &mut out.bytes);
+            write(row, &mut out.bytes);
         } else {
             out.bytes.extend_from_slice(b"null");
         }
@@ -79,7 +79,7 @@ fn scalars(plain: Cells, nulls: Option<&NullBuffer>, is_literal: bool, is_float:
     let bytes = &plain.bytes[plain.offsets[0] as usize..plain.offsets[rows] as usize];
     let has_escapes =
         bytes.iter().fold(false, |any, &byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
-    each(rows, nulls, bytes.len(), |row, out| {
+    each_value(rows, nulls, bytes.len(), |row, out| {
         // JSON has no NaN and no infinity, so they become strings.
         if is_literal && (!is_float || plain.get(row).last().is_some_and(u8::is_ascii_digit)) {
             append::<WIDE_COPY>(out, &plain.bytes, plain.range(row));
@@ -109,7 +109,7 @@ fn objects(
         let mut before = vec![if parts.is_empty() { b'{' } else { b',' }];
         add_string(field.name(), &mut before);
         before.push(b':');
-        parts.push(Part { before, cells: cells(field, values)? });
+        parts.push(PrefixedColumn { before, cells: cells(field, values)? });
     }
     let after = [if parts.is_empty() { &b"{}"[..] } else { b"}" }, line_end].concat();
     Ok(lay_out(&parts, &after, rows, |row| nulls.is_none_or(|nulls| nulls.is_valid(row))))
@@ -129,7 +129,7 @@ fn sequences(
     nulls: Option<&NullBuffer>,
     range: impl Fn(usize) -> Range<usize>,
 ) -> Cells {
-    each(rows, nulls, items.bytes.len(), |row, out| {
+    each_value(rows, nulls, items.bytes.len(), |row, out| {
         out.push(open);
         for (nth, item) in range(row).enumerate() {
             out.extend((nth > 0).then_some(b','));
@@ -154,8 +154,8 @@ fn maps(entry: &Field, values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<
         ));
     }
     let (key, value) = maps.entries_fields();
-    let key = Part { before: Vec::new(), cells: cells(key, entries.column(0))? };
-    let value = Part { before: b":".into(), cells: cells(value, entries.column(1))? };
+    let key = PrefixedColumn { before: Vec::new(), cells: cells(key, entries.column(0))? };
+    let value = PrefixedColumn { before: b":".into(), cells: cells(value, entries.column(1))? };
     let members = lay_out(&[key, value], b"", entries.len(), |_| true).finish();
     Ok(sequences(&members, b"{}", maps.len(), nulls, range))
 }

@@ -1,4 +1,4 @@
-//! CSV, TSV and JSON Lines. Each column is spelled on its own, and the cells are then laid out in rows.
+//! CSV, TSV and JSON Lines. Each column is formatted on its own, and the cells are then laid out in rows.
 
 mod csv;
 mod json;
@@ -20,20 +20,20 @@ use crate::format::{Format, Layout, Packing};
 use crate::pool::Task;
 use crate::resources::{Resources, weight};
 
-/// A batch, its spelled columns and its rows are in memory together.
+/// A batch, its formatted columns and its rows are in memory together.
 const BATCH_GROWTH: usize = 3;
 const GZIP_LEVEL: u32 = 3;
 
-pub struct TextFile {
+pub struct TextWriter {
     file: Writer,
     fields: Fields,
     format: Format,
     resources: Resources,
-    /// Each with the bytes that it holds.
+    /// The slices that are being formatted, each with the memory that it takes.
     tasks: VecDeque<(Task<Vec<u8>>, usize)>,
 }
 
-impl TextFile {
+impl TextWriter {
     pub fn new(file: Writer, fields: &Fields, format: Format, resources: &Resources) -> Result<Self> {
         let header = match format.layout {
             Layout::JsonLines => Vec::new(),
@@ -50,7 +50,7 @@ impl TextFile {
     }
 
     fn write_next(&mut self) -> Result<()> {
-        let (task, _) = self.tasks.pop_front().expect("a task is under way");
+        let (task, _) = self.tasks.pop_front().expect("a slice is being formatted");
         Ok(self.file.write_all(&task.wait()?)?)
     }
 
@@ -71,8 +71,8 @@ impl TextFile {
     }
 }
 
-impl Encoder for TextFile {
-    /// A large batch is spelled in slices, which stay in cache and spread over the threads.
+impl Encoder for TextWriter {
+    /// A large batch is formatted in slices, which stay in cache and spread over the threads.
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         let (rows, bytes) = (batch.num_rows(), weight(&batch));
         let slices = (bytes / self.resources.chunk_bytes()).max(1);
@@ -88,7 +88,7 @@ impl Encoder for TextFile {
     }
 }
 
-/// Both formats allow a file to be several streams end to end, so each batch is compressed on its own.
+/// Gzip and zstd allow a file to be several streams end to end, so each batch is compressed on its own.
 fn pack(text: Vec<u8>, packing: Packing) -> Result<Vec<u8>> {
     Ok(match packing {
         Packing::Plain => text,

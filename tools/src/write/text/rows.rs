@@ -6,12 +6,12 @@ use crate::cells::{Cells, CellsBuilder, WIDE_COPY, append};
 const NARROW_COPY: usize = 32;
 
 /// A column, and the text that stands before each of its cells.
-pub struct Part {
+pub struct PrefixedColumn {
     pub before: Vec<u8>,
     pub cells: Cells,
 }
 
-struct Piece<'a> {
+struct PaddedColumn<'a> {
     /// Padded, so that it can be copied at a fixed size.
     before: Vec<u8>,
     before_length: usize,
@@ -19,19 +19,25 @@ struct Piece<'a> {
     offsets: &'a [i32],
 }
 
-/// One cell for each row: all its parts, and then `after`. A row that is not `present` is `null`.
-pub fn lay_out(parts: &[Part], after: &[u8], rows: usize, present: impl Fn(usize) -> bool) -> CellsBuilder {
-    let pieces: Vec<Piece> = parts.iter().map(Piece::new).collect();
-    let size_of =
-        |piece: &Piece| piece.before_length * rows + (piece.offsets[rows] - piece.offsets[0]) as usize;
+/// One cell for each row: its cell of each of `parts`, and then `after`. A row that is not `present` is `null`.
+pub fn lay_out(
+    parts: &[PrefixedColumn],
+    after: &[u8],
+    rows: usize,
+    present: impl Fn(usize) -> bool,
+) -> CellsBuilder {
+    let columns: Vec<PaddedColumn> = parts.iter().map(PaddedColumn::new).collect();
+    let size_of = |column: &PaddedColumn| {
+        column.before_length * rows + (column.offsets[rows] - column.offsets[0]) as usize
+    };
     let mut out =
-        CellsBuilder::with_capacity(rows, pieces.iter().map(size_of).sum::<usize>() + after.len() * rows);
+        CellsBuilder::with_capacity(rows, columns.iter().map(size_of).sum::<usize>() + after.len() * rows);
     for row in 0..rows {
         if present(row) {
-            for piece in &pieces {
-                append::<NARROW_COPY>(&mut out.bytes, &piece.before, 0..piece.before_length);
-                let cell = piece.offsets[row] as usize..piece.offsets[row + 1] as usize;
-                append::<WIDE_COPY>(&mut out.bytes, piece.bytes, cell);
+            for column in &columns {
+                append::<NARROW_COPY>(&mut out.bytes, &column.before, 0..column.before_length);
+                let cell = column.offsets[row] as usize..column.offsets[row + 1] as usize;
+                append::<WIDE_COPY>(&mut out.bytes, column.bytes, cell);
             }
             after.iter().for_each(|&byte| out.bytes.push(byte));
         } else {
@@ -42,8 +48,8 @@ pub fn lay_out(parts: &[Part], after: &[u8], rows: usize, present: impl Fn(usize
     out
 }
 
-impl<'a> Piece<'a> {
-    fn new(part: &'a Part) -> Self {
+impl<'a> PaddedColumn<'a> {
+    fn new(part: &'a PrefixedColumn) -> Self {
         let before = [&part.before[..], &[0; NARROW_COPY]].concat();
         Self {
             before,
