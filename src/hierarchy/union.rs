@@ -41,7 +41,7 @@ impl SharedKey {
             Some((&first, others)) => {
                 let common = others
                     .iter()
-                    .try_fold(first.clone(), |common, other| types::holding_both(&common, other));
+                    .try_fold(first.clone(), |common, other| types::common_supertype(&common, other));
                 types::compared_as(&common.ok_or_else(|| {
                     let parent = parent.name();
                     Error::invalid(format!("no one type holds the keys in {name}; give {parent} a type"))

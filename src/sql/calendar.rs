@@ -37,7 +37,7 @@ pub(super) fn apply(a: &Node, op: Arithmetic, b: &Node) -> Result<Option<Node>> 
         }
         (Timestamp { .. }, Add | Subtract, Interval(_) | Duration) => shifted(a, op, b),
         (Timestamp { .. }, Subtract, Timestamp { .. }) | (Duration, Add | Subtract, Duration) => {
-            types::holding_both(&a.data_type, &b.data_type)
+            types::common_supertype(&a.data_type, &b.data_type)
                 .and_then(|to| checked(&widened(a, &to), op, &widened(b, &to)))
         }
         (Duration, Multiply, Integer) => {

@@ -12,7 +12,7 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
 use super::node::{Node, Typing};
-use crate::types::{self, Class, Scaled, Unparsed};
+use crate::types::{self, Class, ParseError, Scaled};
 use crate::{Result, names};
 
 /// The exact type of a number about which nothing is known. A product of two keeps 20 whole digits.
@@ -192,7 +192,7 @@ fn parsed(node: &Node, to: &DataType) -> Node {
 /// Text becomes the nearest float, but any other type must hold it exactly.
 fn read(text: &ArrayRef, target: &DataType, node: &Node) -> Result<ArrayRef> {
     let read = types::parse(text, target).map_err(|unparsed| node.unparsed(unparsed))?;
-    let is_inexact = |row: usize| read.rests.as_ref().is_some_and(|rests| rests[row].is_ne());
+    let is_inexact = |row: usize| read.residuals.as_ref().is_some_and(|residuals| residuals[row].is_ne());
     let is_lost = |row: &usize| match target {
         float if float.is_floating() => is_inexact(*row) && is_infinite(&read.values, *row),
         _ => is_inexact(*row) || has_too_many_digits(&read.values, *row),
@@ -202,7 +202,7 @@ fn read(text: &ArrayRef, target: &DataType, node: &Node) -> Result<ArrayRef> {
         Some(row) => {
             let text = types::texts(text).nth(row).flatten().unwrap_or("").into();
             Err(node
-                .unparsed(Unparsed::Value { text, wanted: format!("a value that {target} holds exactly") }))
+                .unparsed(ParseError::Value { text, wanted: format!("a value that {target} holds exactly") }))
         }
     }
 }

@@ -114,7 +114,7 @@ pub(super) fn common_type(nodes: &[Node]) -> Result<DataType> {
         let are_numbers = class.is_number() && Class::of(&own).is_number();
         let as_float =
             (are_numbers && (common.is_floating() || own.is_floating())).then_some(DataType::Float64);
-        common = types::holding_both(&common, &own).or(as_float).ok_or_else(|| {
+        common = types::common_supertype(&common, &own).or(as_float).ok_or_else(|| {
             node.position
                 .invalid(format!("no type holds both {common} and {}; CAST one of them", node.description()))
         })?;

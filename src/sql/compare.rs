@@ -110,7 +110,7 @@ impl Coerced {
 
     fn coerce(&self, values: ArrayRef) -> Result<Nearest> {
         match self.coercion {
-            Coercion::Unchanged => Ok(Nearest { values, rests: None }),
+            Coercion::Unchanged => Ok(Nearest { values, residuals: None }),
             Coercion::Parse => {
                 types::parse(&values, &self.to).map_err(|unparsed| self.node.unparsed(unparsed))
             }
@@ -240,7 +240,7 @@ fn in_type_of_second(a: &Node, comparison: Comparison, b: &Node) -> Result<Node>
     let (coerced, second) = (Coerced::new(&a, &b.data_type, coercion)?, b.clone());
     let kernel = kernel_for(&b.data_type);
     let node = Node::computed(&[&a, &b], DataType::Boolean, move |rows| {
-        let Nearest { values, rests } = coerced.evaluate(rows)?;
+        let Nearest { values, residuals } = coerced.evaluate(rows)?;
         let a = Operand { array: values, is_scalar: coerced.constant.is_some() };
         let b = if a.is_scalar {
             Operand { array: second.array(rows)?, is_scalar: false }
@@ -248,10 +248,10 @@ fn in_type_of_second(a: &Node, comparison: Comparison, b: &Node) -> Result<Node>
             second.operand(rows)?
         };
         let mut found = comparison.rows(kernel, &a, &b)?;
-        if let Some(rests) = rests {
+        if let Some(residuals) = residuals {
             let spread = |test: &dyn Fn(Ordering) -> bool| match a.is_scalar {
-                true => filled(test(rests[0]), rows.len),
-                false => bits_where(&rests, test),
+                true => filled(test(residuals[0]), rows.len),
+                false => bits_where(&residuals, test),
             };
             // Where a rounded value ties with `b`, the direction of the rounding decides.
             let differs = spread(&|rest| comparison.holds(rest) != comparison.holds(Ordering::Equal));

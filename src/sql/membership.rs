@@ -43,18 +43,19 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
     let (mut set, mut has_null) = (HashSet::<Box<[u8]>>::new(), false);
     for item in items {
         check_comparable(node, item)?;
-        let Nearest { values, rests } = coerce(item)?.constant.expect("the items are constants");
+        let Nearest { values, residuals } = coerce(item)?.constant.expect("the items are constants");
         has_null |= values.is_null(0);
-        if values.is_valid(0) && rests.is_none() {
+        if values.is_valid(0) && residuals.is_none() {
             set.insert(encode(&values)?.row(0).data().into());
         }
     }
     let coerced = coerce(node)?;
     let found = Node::computed(&[node], DataType::Boolean, move |rows| {
-        let Nearest { values, rests } = coerced.evaluate(rows)?;
+        let Nearest { values, residuals } = coerced.evaluate(rows)?;
         let keys = encode(&values)?;
         let found = BooleanBuffer::collect_bool(rows.len, |row| {
-            rests.as_ref().is_none_or(|rests| rests[row].is_eq()) && set.contains(keys.row(row).data())
+            residuals.as_ref().is_none_or(|residuals| residuals[row].is_eq())
+                && set.contains(keys.row(row).data())
         });
         let nulls = if has_null {
             Some(NullBuffer::new(&valid_rows(&values) & &found))

@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 
 use super::Resolved;
 use super::position::Position;
-use crate::types::{self, Class, Unparsed};
+use crate::types::{self, Class, ParseError};
 use crate::{Error, Result, Side};
 
 /// One vector of rows.
@@ -229,7 +229,7 @@ impl Node {
     }
 
     /// The error for a value of this node that does not parse.
-    pub fn unparsed(&self, unparsed: Unparsed) -> Error {
+    pub fn unparsed(&self, unparsed: ParseError) -> Error {
         match &self.typing {
             Typing::Untyped(Some((side, column))) => unparsed.in_column(*side, column),
             _ => self.position.data(unparsed.cause()),

@@ -15,13 +15,13 @@ pub(crate) fn common_type(left: &Field, right: &Field) -> Option<DataType> {
     let as_text = |text: &Field, typed: &Field| {
         (is_untyped(text) && can_parse(typed.data_type())).then(|| decoded(text.data_type()).clone())
     };
-    holding_both(left.data_type(), right.data_type())
+    common_supertype(left.data_type(), right.data_type())
         .or_else(|| as_text(left, right))
         .or_else(|| as_text(right, left))
 }
 
 /// [`common_type`] for typed values.
-pub(crate) fn holding_both(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(crate) fn common_supertype(a: &DataType, b: &DataType) -> Option<DataType> {
     if a == b {
         return Some(a.clone());
     }
@@ -87,10 +87,10 @@ fn nested(a: &DataType, b: &DataType) -> Option<DataType> {
         let fields = a
             .iter()
             .zip(b)
-            .map(|(a, b)| Some(Field::new(a.name(), holding_both(a.data_type(), b.data_type())?, true)));
+            .map(|(a, b)| Some(Field::new(a.name(), common_supertype(a.data_type(), b.data_type())?, true)));
         return fields.collect::<Option<Fields>>().map(DataType::Struct);
     }
-    let item = Arc::new(Field::new_list_field(holding_both(item_type(a)?, item_type(b)?)?, true));
+    let item = Arc::new(Field::new_list_field(common_supertype(item_type(a)?, item_type(b)?)?, true));
     let is_large = |list: &DataType| matches!(list, DataType::LargeList(_) | DataType::LargeListView(_));
     Some(if is_large(a) || is_large(b) { DataType::LargeList(item) } else { DataType::List(item) })
 }

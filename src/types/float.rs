@@ -91,7 +91,7 @@ pub(super) fn from_f64(wide: ScalarBuffer<f64>, to: &DataType, like: &dyn Array)
 }
 
 /// How each integer compares with the `f64` nearest to it.
-pub(super) fn rests_of_integers(array: &ArrayRef) -> Vec<Ordering> {
+pub(super) fn residuals_of_integers(array: &ArrayRef) -> Vec<Ordering> {
     let values = scaled::load::<i128>(array, &Scaled::of(array.data_type()).expect("an integer"));
     values.iter().map(|&value| value.cmp(&(value as f64 as i128))).collect()
 }

@@ -24,7 +24,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field};
 
 pub(crate) use class::{Class, comparable, compared_as, decoded};
-pub(crate) use common::{common_type, holding_both};
+pub(crate) use common::{common_supertype, common_type};
 pub(crate) use convert::cast;
 use convert::{FloatMode, convert};
 pub(crate) use decode::{decode, gather, too_large};
@@ -32,8 +32,8 @@ pub(crate) use digits::are_equal_numbers;
 pub(crate) use format::display_value;
 pub use format::format_text;
 pub(crate) use kernels::{bits_where, bits_where_pairs, values_of};
-pub(crate) use nesting::{MOST_LEVELS, check_nesting, child_types};
-pub(crate) use parse::{Unparsed, can_parse, parse, texts};
+pub(crate) use nesting::{MAX_NESTING_LEVELS, check_nesting, child_types};
+pub(crate) use parse::{ParseError, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;
 pub(crate) use temporal::read_interval;
 
@@ -59,10 +59,10 @@ impl Conformed {
 
     /// Enough to test equality, but not order: each value that is out of range counts as greater.
     pub fn into_nearest(self) -> Nearest {
-        let rest = |is_outside| if is_outside { Ordering::Greater } else { Ordering::Equal };
+        let residual = |is_outside| if is_outside { Ordering::Greater } else { Ordering::Equal };
         Nearest {
             values: self.values,
-            rests: self.out_of_range.map(|out_of_range| out_of_range.iter().map(rest).collect()),
+            residuals: self.out_of_range.map(|out_of_range| out_of_range.iter().map(residual).collect()),
         }
     }
 
@@ -83,12 +83,12 @@ pub(crate) struct Nearest {
     /// No value of the type lies strictly between one of these and the true value.
     pub values: ArrayRef,
     /// How each true value compares with the one in `values`. `None` if all are equal.
-    pub rests: Option<Vec<Ordering>>,
+    pub residuals: Option<Vec<Ordering>>,
 }
 
 impl Nearest {
-    fn new(values: ArrayRef, rests: Vec<Ordering>) -> Self {
-        Self { values, rests: rests.iter().any(|rest| rest.is_ne()).then_some(rests) }
+    fn new(values: ArrayRef, residuals: Vec<Ordering>) -> Self {
+        Self { values, residuals: residuals.iter().any(|residual| residual.is_ne()).then_some(residuals) }
     }
 }
 
@@ -144,9 +144,9 @@ pub(crate) fn conform(array: &ArrayRef, field: &Field, side: Side, key_type: &Da
         return Ok(Conformed::exact(decode(array)?));
     }
     if from != to && is_untyped(field) && can_parse(key_type) {
-        let Nearest { values, rests } =
-            parse(array, key_type).map_err(|unparsed| unparsed.in_column(side, field.name()))?;
-        let out_of_range = rests.map(|rests| bits_where(&rests, Ordering::is_ne));
+        let Nearest { values, residuals } =
+            parse(array, key_type).map_err(|failure| failure.in_column(side, field.name()))?;
+        let out_of_range = residuals.map(|residuals| bits_where(&residuals, Ordering::is_ne));
         return Ok(Conformed::new(canonical(&values, key_type)?.values, out_of_range));
     }
     if to == Class::Text && !matches!(from, Class::Text | Class::Null) {
@@ -174,12 +174,13 @@ pub fn parse_text(text: &ArrayRef, column: &str, to: &DataType) -> Result<ArrayR
         let bad_value = crate::BadValue { side: Side::default(), column: column.into(), value };
         Error::about(bad_value, format!("column {column:?}: {cause}"))
     };
-    let Nearest { values, rests } =
-        parse(text, to).map_err(|unparsed| match (unparsed.cause(), unparsed) {
-            (cause, Unparsed::Value { text, .. }) => refuse(text, cause),
-            (_, Unparsed::Other(error)) => error,
+    let Nearest { values, residuals } =
+        parse(text, to).map_err(|failure| match (failure.cause(), failure) {
+            (cause, ParseError::Value { text, .. }) => refuse(text, cause),
+            (_, ParseError::Other(error)) => error,
         })?;
-    let Some(row) = rests.and_then(|rests| rests.iter().position(|rest| rest.is_ne())) else {
+    let Some(row) = residuals.and_then(|residuals| residuals.iter().position(|residual| residual.is_ne()))
+    else {
         return Ok(values);
     };
     let value = display_value(text, row)?;
@@ -197,8 +198,8 @@ pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
     let array = decode(array)?;
     let Conformed { values, out_of_range } = convert(&array, to, FloatMode::Unchanged)?;
     match out_of_range {
-        None => Ok(Nearest { values, rests: None }),
-        Some(_) if to.is_floating() => Ok(Nearest::new(values, float::rests_of_integers(&array))),
+        None => Ok(Nearest { values, residuals: None }),
+        Some(_) if to.is_floating() => Ok(Nearest::new(values, float::residuals_of_integers(&array))),
         Some(_) => scaled::saturate(&array, to),
     }
 }

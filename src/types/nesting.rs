@@ -6,7 +6,7 @@ use crate::{Error, Result};
 
 /// Code recurses over types, so their depth is bounded. Nested columns spill as Arrow IPC, whose reader
 /// has a limit just above this one.
-pub(crate) const MOST_LEVELS: usize = 60;
+pub(crate) const MAX_NESTING_LEVELS: usize = 60;
 
 /// The types of the children, or of a dictionary's values.
 pub(crate) fn child_types(data_type: &DataType) -> Vec<&DataType> {
@@ -33,10 +33,10 @@ pub(crate) fn check_nesting(schema: &Schema) -> Result<()> {
     fn fits(data_type: &DataType, levels: usize) -> bool {
         levels > 0 && child_types(data_type).into_iter().all(|child| fits(child, levels - 1))
     }
-    match schema.fields().iter().find(|field| !fits(field.data_type(), MOST_LEVELS)) {
+    match schema.fields().iter().find(|field| !fits(field.data_type(), MAX_NESTING_LEVELS)) {
         None => Ok(()),
         Some(field) => Err(Error::invalid(format!(
-            "column {:?}: types nest more than {MOST_LEVELS} levels deep",
+            "column {:?}: types nest more than {MAX_NESTING_LEVELS} levels deep",
             field.name()
         ))),
     }

@@ -17,18 +17,18 @@ use super::{Class, Nearest, decode, float};
 use crate::{BadValue, Error, Side};
 
 /// Why a column of text could not be read.
-pub(crate) enum Unparsed {
+pub(crate) enum ParseError {
     Value { text: String, wanted: String },
     Other(Error),
 }
 
-impl From<Error> for Unparsed {
+impl From<Error> for ParseError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-impl Unparsed {
+impl ParseError {
     /// The error for text that is an input's column.
     pub fn in_column(self, side: Side, column: &str) -> Error {
         let message = format!("column {column:?} of the {side} input: {}", self.cause());
@@ -57,11 +57,11 @@ pub(crate) fn can_parse(to: &DataType) -> bool {
 }
 
 /// Reads `text` as the plain type `to`. Spaces around a value do not count.
-pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+pub(crate) fn parse(text: &ArrayRef, to: &DataType) -> Result<Nearest, ParseError> {
     let text = decode(text)?;
     match Class::of(to) {
         Class::Binary => binary(&text, to),
-        Class::Interval(_) => Ok(Nearest { values: intervals(&text, to)?, rests: None }),
+        Class::Interval(_) => Ok(Nearest { values: intervals(&text, to)?, residuals: None }),
         Class::Boolean => booleans(&text),
         Class::Float => floats(&text, to),
         class => scaled(&text, class, to),
@@ -73,10 +73,10 @@ fn each_row(
     text: &ArrayRef,
     wanted: &'static str,
     read: &mut dyn FnMut(Option<&str>) -> Option<()>,
-) -> Result<(), Unparsed> {
+) -> Result<(), ParseError> {
     let visit = |row: Option<&str>| {
         read(row.map(str::trim_ascii))
-            .ok_or_else(|| Unparsed::Value { text: row.unwrap_or("").into(), wanted: wanted.into() })
+            .ok_or_else(|| ParseError::Value { text: row.unwrap_or("").into(), wanted: wanted.into() })
     };
     texts(text).try_for_each(visit)
 }
@@ -90,7 +90,7 @@ pub(crate) fn texts(text: &ArrayRef) -> Box<dyn Iterator<Item = Option<&str>> + 
     }
 }
 
-fn scaled(text: &ArrayRef, class: Class, to_type: &DataType) -> Result<Nearest, Unparsed> {
+fn scaled(text: &ArrayRef, class: Class, to_type: &DataType) -> Result<Nearest, ParseError> {
     let to = Scaled::of(to_type).expect("every other class that text is read as is scaled");
     let (wanted, parse_time): (_, fn(&str) -> Option<ParsedTime>) = match class {
         Class::Date => ("a date such as 2024-01-31, without a zone", ParsedTime::parse_date),
@@ -117,7 +117,7 @@ fn scaled(text: &ArrayRef, class: Class, to_type: &DataType) -> Result<Nearest, 
     Ok(column.finish(to_type, text)?)
 }
 
-fn floats(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+fn floats(text: &ArrayRef, to: &DataType) -> Result<Nearest, ParseError> {
     let mut read = (Vec::with_capacity(text.len()), Vec::with_capacity(text.len()));
     each_row(text, "a number", &mut |row| {
         read.extend([row.map_or(Some((0.0, Ordering::Equal)), |row| read_float(row, to))?]);
@@ -126,7 +126,7 @@ fn floats(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
     Ok(Nearest::new(float::from_f64(read.0.into(), to, text)?.values, read.1))
 }
 
-fn binary(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
+fn binary(text: &ArrayRef, to: &DataType) -> Result<Nearest, ParseError> {
     const WANTED: &str = "hexadecimal or a UUID, as text beside a binary column must be";
     let (mut bytes, nulls) = (Vec::new(), text.nulls().cloned());
     let DataType::FixedSizeBinary(width) = *to else {
@@ -135,23 +135,23 @@ fn binary(text: &ArrayRef, to: &DataType) -> Result<Nearest, Unparsed> {
             read_hex(row.unwrap_or(""), &mut bytes).map(|()| offsets.push(bytes.len() as i64))
         })?;
         let values = LargeBinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls);
-        return Ok(Nearest { values: cast(&values.map_err(Error::from)?, to)?, rests: None });
+        return Ok(Nearest { values: cast(&values.map_err(Error::from)?, to)?, residuals: None });
     };
     // A shorter value sorts just before itself padded with zeros, and a longer one just after its start.
-    let mut rests = Vec::with_capacity(text.len());
+    let mut residuals = Vec::with_capacity(text.len());
     each_row(text, WANTED, &mut |row| {
         let end = bytes.len() + width as usize;
-        rests.push(row.map_or(Some(Ordering::Equal), |row| {
+        residuals.push(row.map_or(Some(Ordering::Equal), |row| {
             read_hex(row, &mut bytes).map(|()| bytes.len().cmp(&end))
         })?);
         bytes.resize(end, 0);
         Some(())
     })?;
     let values = FixedSizeBinaryArray::try_new_with_len(width, bytes.into(), nulls, text.len());
-    Ok(Nearest::new(Arc::new(values.map_err(Error::from)?), rests))
+    Ok(Nearest::new(Arc::new(values.map_err(Error::from)?), residuals))
 }
 
-fn booleans(text: &ArrayRef) -> Result<Nearest, Unparsed> {
+fn booleans(text: &ArrayRef) -> Result<Nearest, ParseError> {
     const WORDS: [[&str; 2]; 4] = [["false", "true"], ["f", "t"], ["0", "1"], ["no", "yes"]];
     let mut values = BooleanBufferBuilder::new(text.len());
     each_row(text, "true or false", &mut |row| {
@@ -159,11 +159,14 @@ fn booleans(text: &ArrayRef) -> Result<Nearest, Unparsed> {
         values.append(WORDS.as_flattened().iter().position(|word| row.eq_ignore_ascii_case(word))? % 2 == 1);
         Some(())
     })?;
-    Ok(Nearest { values: Arc::new(BooleanArray::new(values.finish(), text.nulls().cloned())), rests: None })
+    Ok(Nearest {
+        values: Arc::new(BooleanArray::new(values.finish(), text.nulls().cloned())),
+        residuals: None,
+    })
 }
 
 /// Arrow refuses an interval that its type does not hold, but does not say which.
-fn intervals(text: &ArrayRef, to: &DataType) -> Result<ArrayRef, Unparsed> {
+fn intervals(text: &ArrayRef, to: &DataType) -> Result<ArrayRef, ParseError> {
     let values = arrow_cast::cast(text, to).map_err(Error::from)?;
     let mut rows = 0..text.len();
     each_row(text, "an interval such as 1 month 2 days", &mut |row| {

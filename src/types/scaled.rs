@@ -231,18 +231,18 @@ pub(super) fn overflowed(sign: Ordering) -> (i256, Ordering) {
 pub(super) struct SaturatingBuilder {
     to: Scaled,
     values: MutableBuffer,
-    rests: Vec<Ordering>,
+    residuals: Vec<Ordering>,
 }
 
 impl SaturatingBuilder {
     pub fn new(to: Scaled, rows: usize) -> Self {
-        Self { to, values: MutableBuffer::new(rows * to.width), rests: Vec::with_capacity(rows) }
+        Self { to, values: MutableBuffer::new(rows * to.width), residuals: Vec::with_capacity(rows) }
     }
 
     #[inline]
-    pub fn push(&mut self, (value, rest): (i256, Ordering)) {
+    pub fn push(&mut self, (value, residual): (i256, Ordering)) {
         let stored = value.clamp(self.to.min, self.to.max);
-        self.rests.push(value.cmp(&stored).then(rest));
+        self.residuals.push(value.cmp(&stored).then(residual));
         match self.to.width {
             1 => self.values.push(i8::wrap(stored)),
             2 => self.values.push(i16::wrap(stored)),
@@ -254,6 +254,6 @@ impl SaturatingBuilder {
     }
 
     pub fn finish(self, to_type: &DataType, like: &dyn Array) -> Result<Nearest> {
-        Ok(Nearest::new(array_of(to_type, self.values.into(), like)?, self.rests))
+        Ok(Nearest::new(array_of(to_type, self.values.into(), like)?, self.residuals))
     }
 }

@@ -260,7 +260,7 @@ fn binary_and_uuids_are_read_as_hexadecimal() {
         assert_eq!(read(&[bad], &Binary).unwrap_err().bad_value().unwrap().value, bad);
     }
     let text: ArrayRef = Arc::new(StringArray::from(vec!["01", "0100", "010000"]));
-    let order = parse(&text, &FixedSizeBinary(2)).ok().unwrap().rests.unwrap();
+    let order = parse(&text, &FixedSizeBinary(2)).ok().unwrap().residuals.unwrap();
     assert_eq!(order, [Ordering::Less, Ordering::Equal, Ordering::Greater]);
 }
 

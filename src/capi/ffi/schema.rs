@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::ArrowSchema;
 use super::metadata::{self, Entries};
-use crate::types::{MOST_LEVELS, child_types};
+use crate::types::{MAX_NESTING_LEVELS, child_types};
 use crate::{Error, Result};
 
 /// The columns that a host's schema describes. The host keeps the schema.
@@ -34,8 +34,8 @@ pub(crate) fn import_schema(schema: &ArrowSchema) -> Result<SchemaRef> {
 
 /// A copy without what makes arrow-rs's parser panic, fail or drop metadata.
 fn checked_copy(schema: &ArrowSchema, level: usize) -> Result<ArrowSchema, String> {
-    if level > MOST_LEVELS {
-        return Err(format!("types nest more than {MOST_LEVELS} levels deep"));
+    if level > MAX_NESTING_LEVELS {
+        return Err(format!("types nest more than {MAX_NESTING_LEVELS} levels deep"));
     }
     // SAFETY: the interface has both be NULL or end in NUL, and they are used while `schema` is borrowed.
     let (name, format) = unsafe { (text(schema.name)?.unwrap_or_default(), text(schema.format)?) };
