@@ -24,6 +24,11 @@ pub trait Syntax: Send + Sync + 'static {
     /// The columns `wanted`, and where in the chunk each row starts.
     fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)>;
 
+    /// The bytes of ordinary text that would take as much memory as `chunk` with this many `columns` decoded.
+    fn cost(&self, chunk: &Chunk, _columns: usize) -> usize {
+        chunk.bytes.len()
+    }
+
     /// Moves past what stands above the first row.
     fn skip_head(&self, _chunks: &mut Chunks) -> Result<()> {
         Ok(())
@@ -100,7 +105,7 @@ impl Decoder for TextFile {
                 }
             }
             let (file, wanted, schema) = (self.clone(), wanted.clone(), schema.clone());
-            let input_bytes = chunk.bytes.len();
+            let input_bytes = self.syntax.cost(&chunk, wanted.len());
             let run = Box::new(move || {
                 let (columns, starts) = file.syntax.decode(&chunk, &wanted)?;
                 Ok((vec![batch_of(schema, columns, starts.len())?], None))

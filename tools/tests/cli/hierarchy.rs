@@ -9,7 +9,7 @@ fn tables() -> Folder {
     let schema = [table("A", "a.jsonl", "ida"), table("A.B", "b.jsonl", "idb"), table("A.G", "g.csv", "idg")];
     Folder::new(&[
         ("s.toml", &schema.concat()),
-        ("a.jsonl", "{\"ida\":1,\"a1\":1.500000000000000000}\n{\"ida\":2,\"a1\":10}\n{\"ida\":3,\"a1\":null}\n"),
+        ("a.jsonl", "{\"ida\":1,\"a1\":1.50}\n{\"ida\":2,\"a1\":10}\n{\"ida\":3,\"a1\":null}\n"),
         ("b.jsonl", "{\"ida\":2,\"idb\":2,\"b1\":\"b2\"}\n{\"ida\":1,\"idb\":1,\"b1\":\"b1\"}\n"),
         ("g.csv", "IDA;idg;g1\n1;1;g1\n"),
     ])
@@ -17,8 +17,8 @@ fn tables() -> Folder {
 
 #[test]
 fn each_alias_is_an_object_or_null() {
-    let expected = r#"{"a":{"ida":1,"a1":1.500000000000000000},"b":{"ida":1,"idb":1,"b1":"b1"},"g":null}
-{"a":{"ida":1,"a1":1.500000000000000000},"b":null,"g":{"ida":"1","idg":"1","g1":"g1"}}
+    let expected = r#"{"a":{"ida":1,"a1":1.50},"b":{"ida":1,"idb":1,"b1":"b1"},"g":null}
+{"a":{"ida":1,"a1":1.50},"b":null,"g":{"ida":"1","idg":"1","g1":"g1"}}
 {"a":{"ida":2,"a1":10},"b":{"ida":2,"idb":2,"b1":"b2"},"g":null}
 {"a":{"ida":3,"a1":null},"b":null,"g":null}
 "#;

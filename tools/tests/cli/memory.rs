@@ -40,3 +40,29 @@ fn only_one_long_csv_row_stands_beside_the_limit() {
         }
     }
 }
+
+#[test]
+fn json_lines_of_many_fields_stay_within_the_limit() {
+    const FIELDS: usize = 9_999;
+    let line = |id: usize, fields: std::ops::Range<usize>| {
+        let member = |at: usize| {
+            if at.is_multiple_of(2) { format!(",\"f{at}\":\"s{id}\"") } else { format!(",\"f{at}\":{id}") }
+        };
+        format!("{{\"id\":{id}{}}}", fields.map(member).collect::<String>())
+    };
+    let folder = Folder::new(&[
+        ("dense.jsonl", &lines("", 40, |id| line(id, 0..FIELDS))),
+        ("sparse.jsonl", &lines("", 1_111, |id| line(id, 9 * id..9 * id + 9))),
+        ("ids.csv", &lines("id", 40, |id| id.to_string())),
+    ]);
+    for files in [
+        "dense.jsonl ids.csv",
+        "dense.jsonl ids.csv --output-format parquet",
+        "ids.csv dense.jsonl",
+        "sparse.jsonl ids.csv",
+    ] {
+        let (output, peak) = measure(&folder, &format!("keyweld join {files} --on id --memory-limit 64MiB"));
+        assert!(output > 40 * FIELDS, "{files}");
+        assert!(peak <= (64 * 5 / 4 + 16) * MIB, "{files}: {} MiB", peak / MIB);
+    }
+}

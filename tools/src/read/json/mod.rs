@@ -101,6 +101,11 @@ fn next_chunk(chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
     chunks.next(size, b'\n', |bytes| memchr::memrchr(b'\n', bytes).map_or(0, |last| last + 1))
 }
 
+/// The lines of `chunk`, unless so many are blank that they cannot all be rows.
+fn max_rows(chunk: &Chunk) -> usize {
+    memchr::memchr_iter(b'\n', &chunk.bytes).count().min(chunk.bytes.len() / "{}\n".len())
+}
+
 impl Syntax for JsonLines {
     fn next_chunk(&self, chunks: &mut Chunks, size: usize) -> Result<Option<Chunk>> {
         let fields = self.fields.len();
@@ -110,14 +115,20 @@ impl Syntax for JsonLines {
         // An array has a fixed cost, which a batch of few rows would pay too often. And a row takes room in every
         // column, also in those that it does not name, so short lines must not be many.
         let size = size.max(fields * MIN_CHUNK_BYTES_PER_FIELD);
-        let max_rows = size / (4 * fields);
+        let max_lines = size / (4 * fields);
         chunks.next(size, b'\n', |bytes| {
-            memchr::memchr_iter(b'\n', bytes).take(max_rows).last().map_or(0, |last| last + 1)
+            memchr::memchr_iter(b'\n', bytes).take(max_lines).last().map_or(0, |last| last + 1)
         })
     }
 
+    fn cost(&self, chunk: &Chunk, columns: usize) -> usize {
+        // A value takes as much memory as two bytes of text do, and an array as much as 32 values.
+        let values = if columns > MAX_NARROW_FIELDS { columns * (max_rows(chunk) + 32) } else { 0 };
+        chunk.bytes.len().max(2 * values)
+    }
+
     fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
-        let rows = memchr::memchr_iter(b'\n', &chunk.bytes).count().min(chunk.bytes.len() / "{}\n".len());
+        let rows = max_rows(chunk);
         let mut builders: Vec<ColumnBuilder> =
             wanted.iter().map(|&at| ColumnBuilder::new(&self.fields[at], rows)).collect();
         let (mut row, mut starts) = (vec![None; self.fields.len()], Vec::new());

@@ -22,6 +22,8 @@ use crate::resources::{Resources, weight};
 
 /// A batch, its formatted columns and its rows are in memory together.
 const BATCH_GROWTH: usize = 3;
+/// Each slice has arrays of its own, whose fixed cost must stay small beside their values.
+const MIN_SLICE_BYTES_PER_COLUMN: usize = 512;
 const GZIP_LEVEL: u32 = 3;
 
 pub struct TextWriter {
@@ -75,7 +77,8 @@ impl Encoder for TextWriter {
     /// A large batch is formatted in slices, which stay in cache and spread over the threads.
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         let (rows, bytes) = (batch.num_rows(), weight(&batch));
-        let slices = (bytes / self.resources.chunk_bytes()).max(1);
+        let slices =
+            (bytes / self.resources.chunk_bytes().max(self.fields.len() * MIN_SLICE_BYTES_PER_COLUMN)).max(1);
         let slice_rows = rows.div_ceil(slices).max(1);
         let mut firsts = (0..rows).step_by(slice_rows);
         firsts.try_for_each(|first| {
