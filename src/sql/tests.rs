@@ -305,9 +305,11 @@ fn untyped_text_is_not_ordered_against_quoted_numbers_or_other_dates() {
         ("csv > 'A10' AND csv > '09:30' AND csv > '555-1234' AND csv > 'May'", "FT"),
         ("text > '10' AND CAST(csv AS TEXT) > '10'", "TF"),
     ]);
-    let day_first = table!(csv: StringArray::from(vec!["2024-06-15", "15.06.2024"]));
-    assert_eq!(day_first.test("csv >= '2024-06-01'").unwrap_err().bad_value().unwrap().value, "15.06.2024");
-    day_first.check(&[("csv LIKE '%-%' AND '2024-06-01' < csv", "TF")]);
+    for value in ["15.06.2024", "45352", "20240615", " 2024-06-15", "2024-06-01T09:00"] {
+        let mixed = table!(csv: StringArray::from(vec!["2024-06-15T09:00", "2023", value]));
+        assert_eq!(mixed.test("csv >= '2024-06-01 10:00'").unwrap_err().bad_value().unwrap().value, value);
+        mixed.check(&[(&format!("csv <> '{value}' AND '2024-06-01 10:00' < csv"), "TFF")]);
+    }
 }
 
 #[test]

@@ -51,23 +51,20 @@ pub(super) fn check_order(column: &Node, literal: &Node) -> Result<()> {
 }
 
 /// `compared`, an order between `column` and `literal`. If the literal is an ISO date and the column is untyped,
-/// it fails on a value that is a date in another form.
+/// it fails on a value that is a date in another form, or a number such as a spreadsheet's count of days.
 pub(super) fn with_date_check(compared: Node, column: &Node, literal: &Node) -> Node {
-    let is_date =
-        matches!(&literal.typing, Typing::Quoted(literals) if literals.iter().any(|text| is_iso_date(text)));
-    if !(column.is_untyped() && is_date) {
-        return compared;
-    }
+    let (true, Typing::Quoted(literals)) = (column.is_untyped(), &literal.typing) else { return compared };
+    let Some(date) = literals.iter().find(|text| is_iso_date(text)).cloned() else { return compared };
     let input = column.clone();
     with_check(compared, &[column], move |rows| {
         let values = rows.guard(input.array(rows)?)?;
-        let Some(value) = texts(&values).flatten().find(|value| is_other_date(value.trim())) else {
+        let Some(value) = texts(&values).flatten().find(|value| is_in_other_form(value, &date)) else {
             return Ok(());
         };
         let name = name_of(&input);
         let cause = format!(
-            "{value:?} is not a date such as 2024-01-31, so its order against one means nothing; to order it as \
-             text, write CAST({name} AS TEXT), {GIVE_A_TYPE}"
+            "{value:?} is not written as {date:?} is, so their order as text means nothing; write \
+             CAST({name} AS TIMESTAMP) or CAST({name} AS TEXT), {GIVE_A_TYPE}"
         );
         Err(bad_value(&input, value, &cause))
     })
@@ -138,6 +135,19 @@ fn starts_like(text: &str, pattern: &str) -> bool {
 
 fn is_iso_date(text: &str) -> bool {
     starts_like(text, "0000-00-00") || (text.len() == 7 && starts_like(text, "0000-00"))
+}
+
+/// Whether `value` may be a date, but is not ordered as one against the text `iso_date`.
+fn is_in_other_form(value: &str, iso_date: &str) -> bool {
+    const DAY_BYTES: usize = "2024-01-31".len();
+    if is_iso_date(value) {
+        // On the same day, a `T` before one time and a space before the other would decide.
+        let [a, b] = [value, iso_date].map(|text| text.as_bytes().get(..=DAY_BYTES)?.split_last());
+        return a.zip(b).is_some_and(|(a, b)| a.1 == b.1 && a.0 != b.0);
+    }
+    let is_year = value.len() == 4 && starts_like(value, "0000");
+    let has_leading_space = is_iso_date(value.trim_start());
+    has_leading_space || is_other_date(value.trim()) || (is_number(value) && !is_year)
 }
 
 fn is_unpadded_time(text: &str) -> bool {
