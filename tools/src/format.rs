@@ -18,8 +18,8 @@ pub enum Layout {
 
 /// Compression of a whole text file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
-    Plain,
+pub enum Compression {
+    None,
     Gzip,
     Zstd,
 }
@@ -27,7 +27,7 @@ pub enum Packing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format {
     pub layout: Layout,
-    pub packing: Packing,
+    pub compression: Compression,
 }
 
 impl Layout {
@@ -56,28 +56,28 @@ impl Format {
     /// The format that the extensions of `path` name, or `otherwise` if they name none.
     pub fn of(path: &Path, otherwise: Self) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let (name, packing) = split_packing(&name);
+        let (name, compression) = split_compression(&name);
         let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
         if ["xlsx", "xls", "ods", "zip", "bz2", "xz", "orc", "avro"].contains(&extension) {
             bail!("{}: .{extension} files are not supported; use CSV, Parquet or JSON Lines", path.display());
         }
         match Layout::named(extension) {
-            None if packing == Packing::Plain => Ok(otherwise),
-            layout => Self::new(layout.unwrap_or(otherwise.layout), packing),
+            None if compression == Compression::None => Ok(otherwise),
+            layout => Self::new(layout.unwrap_or(otherwise.layout), compression),
         }
     }
 
-    fn new(layout: Layout, packing: Packing) -> Result<Self> {
-        if packing != Packing::Plain && !layout.is_text() {
+    fn new(layout: Layout, compression: Compression) -> Result<Self> {
+        if compression != Compression::None && !layout.is_text() {
             bail!("Parquet and Arrow files are compressed inside, and take no .gz or .zst");
         }
-        Ok(Self { layout, packing })
+        Ok(Self { layout, compression })
     }
 }
 
 impl From<Layout> for Format {
     fn from(layout: Layout) -> Self {
-        Self { layout, packing: Packing::Plain }
+        Self { layout, compression: Compression::None }
     }
 }
 
@@ -86,9 +86,9 @@ impl FromStr for Format {
 
     fn from_str(name: &str) -> Result<Self> {
         let name = name.to_lowercase();
-        let (layout, packing) = split_packing(&name);
+        let (layout, compression) = split_compression(&name);
         match Layout::named(layout) {
-            Some(layout) => Self::new(layout, packing),
+            Some(layout) => Self::new(layout, compression),
             None => {
                 bail!("the formats are csv, tsv, jsonl (also with .gz or .zst), parquet, arrow and arrows")
             }
@@ -96,10 +96,10 @@ impl FromStr for Format {
     }
 }
 
-fn split_packing(name: &str) -> (&str, Packing) {
+fn split_compression(name: &str) -> (&str, Compression) {
     match name.rsplit_once('.') {
-        Some((rest, "gz")) => (rest, Packing::Gzip),
-        Some((rest, "zst")) => (rest, Packing::Zstd),
-        _ => (name, Packing::Plain),
+        Some((rest, "gz")) => (rest, Compression::Gzip),
+        Some((rest, "zst")) => (rest, Compression::Zstd),
+        _ => (name, Compression::None),
     }
 }

@@ -7,8 +7,9 @@ mod cells;
 mod format;
 mod names;
 mod nested;
-mod pool;
 mod report;
+mod task;
+
 mod resources;
 
 mod read;
@@ -36,7 +37,7 @@ pub fn main() -> ExitCode {
     let Keyweld { command } = Keyweld::parse();
     // Every panic is caught and reported as an error, with the name of the file.
     std::panic::set_hook(Box::new(|_| {}));
-    let Err(error) = pool::contain(|| run(command)) else { return ExitCode::SUCCESS };
+    let Err(error) = task::contain(|| run(command)) else { return ExitCode::SUCCESS };
     report::end_progress();
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();

@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 use keyweld::{Options, Settings};
 
-use crate::pool::Pool;
+use crate::task::TaskPool;
 
 const MIN_MEMORY_LIMIT: u64 = 8 << 20;
 /// From here on, the free memory that mimalloc keeps is a small part of the limit.
@@ -24,7 +24,7 @@ const CHUNK_GROWTH: usize = 4;
 /// What the readers and the writer may use.
 #[derive(Clone)]
 pub struct Resources {
-    pub pool: Pool,
+    pub pool: TaskPool,
     /// The threads that run the pool's tasks, the calling one included.
     pub threads: usize,
     /// The bytes that may be on their way in, and again on their way out.
@@ -62,7 +62,7 @@ impl Resources {
         }
         let buffer_bytes = bytes / 2;
         let threads = threads.min(buffer_bytes / (2 * CHUNK_GROWTH * MIN_CHUNK_BYTES));
-        Ok(Self { pool: Pool::new(threads)?, threads, buffer_bytes, max_file_bytes })
+        Ok(Self { pool: TaskPool::new(threads)?, threads, buffer_bytes, max_file_bytes })
     }
 
     /// The `--memory-limit` that leaves `join_bytes` for the join.
@@ -90,7 +90,7 @@ pub fn fill_from_settings(options: &mut Options) -> Result<()> {
 }
 
 /// About the bytes that the rows of `batch` refer to, however large the buffers that they share.
-pub fn weight(batch: &RecordBatch) -> usize {
+pub fn byte_size(batch: &RecordBatch) -> usize {
     let of_column = |column: &ArrayRef| match column.data_type() {
         DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),

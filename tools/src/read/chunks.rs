@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use anyhow::{Result, anyhow, ensure};
 
 use super::encoding::Malformed;
-use super::origin::Reader;
+use super::input::Reader;
 
 /// Bounds the memory that a quote which is never closed can take.
 const MAX_ROW_BYTES: usize = 256 << 20;

@@ -4,9 +4,9 @@ mod chunks;
 mod column;
 mod csv;
 mod encoding;
+mod input;
 mod ipc;
 mod json;
-mod origin;
 mod parquet;
 mod stream;
 mod text;
@@ -28,9 +28,9 @@ pub use stream::Scan;
 
 use crate::format::{Format, Layout};
 use crate::names;
-use crate::pool::contain;
 use crate::resources::Resources;
-use origin::Origin;
+use crate::task::contain;
+use input::InputFile;
 
 /// What the user said about one file.
 #[derive(Clone, Default)]
@@ -96,15 +96,15 @@ impl Source {
     pub fn open(path: &Path, keys: &[String], options: &ReadOptions, resources: &Resources) -> Result<Self> {
         let otherwise = options.unnamed_format.unwrap_or(Layout::Csv.into());
         let format = options.format.map_or_else(|| Format::of(path, otherwise), Ok)?;
-        let origin = Origin::open(path)?;
-        let name = origin.name.clone();
+        let input = InputFile::open(path)?;
+        let name = input.name.clone();
         let source = match format.layout {
-            Layout::Csv | Layout::Tsv => csv::open(origin, format, keys, options, resources),
-            Layout::JsonLines => json::open(origin, format, keys, options, resources),
-            Layout::Parquet => contain(|| parquet::open(origin, resources))
+            Layout::Csv | Layout::Tsv => csv::open(input, format, keys, options, resources),
+            Layout::JsonLines => json::open(input, format, keys, options, resources),
+            Layout::Parquet => contain(|| parquet::open(input, resources))
                 .with_context(|| format!("cannot read {name} as Parquet")),
             Layout::ArrowFile | Layout::ArrowStream => {
-                contain(|| ipc::open(origin)).with_context(|| format!("cannot read {name} as Arrow IPC"))
+                contain(|| ipc::open(input)).with_context(|| format!("cannot read {name} as Arrow IPC"))
             }
         }?;
         Ok(Self { fields: names::unique_fields(&source.fields), ..source })

@@ -10,9 +10,9 @@ use keyweld::{ErrorKind, Input};
 use parking_lot::Mutex;
 
 use super::{Column, Decoded, Job, Jobs, Source, batch_of};
-use crate::pool::{Task, contain};
 use crate::report;
-use crate::resources::{Resources, weight};
+use crate::resources::{Resources, byte_size};
+use crate::task::{Task, contain};
 
 /// The one pass over a file. Nothing is decoded until the first batch is asked for.
 #[derive(Clone)]
@@ -170,7 +170,7 @@ pub(super) fn in_steps(
             let Some(batch) = next.with_context(|| format!("cannot read {name}"))? else {
                 return Ok((step, None));
             };
-            bytes += weight(&batch);
+            bytes += byte_size(&batch);
             step.push(batch);
         }
         Ok((step, Some(in_steps(batches, step_bytes, name))))

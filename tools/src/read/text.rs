@@ -11,9 +11,9 @@ use encoding_rs::Encoding;
 use parking_lot::Mutex;
 
 use super::chunks::{Chunk, Chunks};
-use super::origin::Origin;
+use super::input::InputFile;
 use super::{Decoder, Job, Jobs, Source, batch_of, schema_of};
-use crate::format::Packing;
+use crate::format::Compression;
 use crate::names::alike;
 use crate::resources::Resources;
 
@@ -42,15 +42,15 @@ pub trait Syntax: Send + Sync + 'static {
 
 /// A file, and how its bytes become text.
 pub struct Text {
-    pub origin: Origin,
-    pub packing: Packing,
+    pub input: InputFile,
+    pub compression: Compression,
     pub encoding: Option<&'static Encoding>,
     pub chunk_bytes: usize,
 }
 
 impl Text {
     pub fn chunks(&self) -> Result<Chunks> {
-        Ok(Chunks::new(&self.origin.name, self.origin.text(self.packing, self.encoding)?))
+        Ok(Chunks::new(&self.input.name, self.input.text(self.compression, self.encoding)?))
     }
 
     /// `unread` stands at the start of the text.
@@ -61,7 +61,7 @@ impl Text {
         fields: Fields,
         rows: Option<u64>,
     ) -> Source {
-        let name = self.origin.name.clone();
+        let name = self.input.name.clone();
         let (unread, recent) = (Mutex::new(Some(unread)), Mutex::default());
         let file = TextFile { text: self, syntax: Box::new(syntax), fields: fields.clone(), unread, recent };
         Source { name, fields, rows, decoder: Arc::new(file) }
@@ -96,7 +96,7 @@ impl Decoder for TextFile {
                 return Ok(None);
             };
             let chunk = Arc::new(chunk);
-            if self.text.origin.size.is_none() {
+            if self.text.input.size.is_none() {
                 let mut recent = self.recent.lock();
                 recent.push_back(chunk.clone());
                 let mut bytes: usize = recent.iter().map(|chunk| chunk.bytes.len()).sum();
@@ -124,7 +124,7 @@ impl Decoder for TextFile {
     }
 
     fn line_of(&self, column: usize, value: &str) -> Option<u64> {
-        if self.text.origin.size.is_none() {
+        if self.text.input.size.is_none() {
             return self.recent.lock().iter().find_map(|chunk| self.line_in(chunk, column, value));
         }
         let mut chunks = self.text.chunks().ok()?;

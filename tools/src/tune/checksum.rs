@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::knobs::Change;
 use super::workload::Workload;
-use crate::pool::Task;
+use crate::task::Task;
 
 const MAX_TASKS: usize = 64;
 

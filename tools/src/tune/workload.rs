@@ -13,9 +13,9 @@ use super::generate;
 use super::knobs::Change;
 use crate::args::{TuneArgs, usage};
 use crate::plan::{InputTable, JoinPlan};
-use crate::pool::Pool;
 use crate::report;
-use crate::resources::{Resources, fill_from_settings, weight};
+use crate::resources::{Resources, byte_size, fill_from_settings};
+use crate::task::TaskPool;
 
 #[derive(Clone)]
 pub struct MemoryTable {
@@ -42,7 +42,7 @@ pub struct Workload {
     /// What every run starts from.
     pub options: Options,
     pub description: Value,
-    pub pool: Pool,
+    pub pool: TaskPool,
     pub plan: Option<Rc<JoinPlan>>,
 }
 
@@ -133,7 +133,7 @@ fn load(table: &InputTable, max_bytes: u64, resources: &Resources) -> Result<(Me
             report::note(&format!("only the first {rows} rows of {name} are read; see --sample-size"));
             return Ok((loaded, true));
         }
-        bytes += weight(&batch) as u64;
+        bytes += byte_size(&batch) as u64;
         loaded.batches.push(batch);
     }
     scan.finish()?;

@@ -13,7 +13,7 @@ pub fn copy(old: &File, new: &File) -> io::Result<()> {
     let has_group = fchown(new, owner, group).or_else(|_| fchown(new, None, group)).is_ok();
     acl::remove_inherited(new)?;
     let mode = match (acl::read(old)?, has_group) {
-        // A list includes the mode.
+        // An ACL includes the mode.
         (Some(list), true) => return acl::write(new, &list),
         (Some(_), false) => mode & OWNER_RIGHTS,
         (None, true) => mode,
@@ -42,9 +42,9 @@ mod acl {
     const MAX_BYTES: usize = 64 << 10;
 
     /// The name of an extended attribute, and its value.
-    pub type List = (&'static str, Vec<u8>);
+    pub type Acl = (&'static str, Vec<u8>);
 
-    pub fn read(file: &File) -> io::Result<Option<List>> {
+    pub fn read(file: &File) -> io::Result<Option<Acl>> {
         let mut value = vec![0; MAX_BYTES];
         for name in [POSIX, NFS4] {
             if let Some(length) = if_present(fgetxattr(file, name, &mut value[..]))? {
@@ -54,11 +54,11 @@ mod acl {
         Ok(None)
     }
 
-    pub fn write(file: &File, (name, value): &List) -> io::Result<()> {
+    pub fn write(file: &File, (name, value): &Acl) -> io::Result<()> {
         Ok(fsetxattr(file, *name, value, XattrFlags::empty())?)
     }
 
-    /// Removes what a new file took from its folder's default list.
+    /// Removes what a new file took from its folder's default ACL.
     pub fn remove_inherited(file: &File) -> io::Result<()> {
         if_present(fremovexattr(file, POSIX)).map(drop)
     }
@@ -71,7 +71,7 @@ mod acl {
     }
 }
 
-/// Other systems do not keep these lists in extended attributes.
+/// Other systems do not keep ACLs in extended attributes.
 #[cfg(not(target_os = "linux"))]
 mod acl {
     use std::convert::Infallible;

@@ -21,10 +21,10 @@ pub use destination::Destination;
 pub use parquet::Codec;
 pub use table::new_table;
 
-use crate::format::{Format, Layout, Packing};
-use crate::pool::contain;
+use crate::format::{Compression, Format, Layout};
 use crate::read::JSON_TEXT;
 use crate::resources::Resources;
+use crate::task::contain;
 
 /// One file format.
 trait Encoder {
@@ -55,7 +55,7 @@ impl Target {
         let destination = Destination::open(path)?;
         let on_terminal = destination.writer().is_terminal();
         ensure!(
-            !on_terminal || (format.layout.is_text() && format.packing == Packing::Plain),
+            !on_terminal || (format.layout.is_text() && format.compression == Compression::None),
             "this format cannot be shown on a terminal; give -o FILE, or use a pipe"
         );
         Ok(Self { destination, format: (!(for_people && on_terminal)).then_some(format), codec })

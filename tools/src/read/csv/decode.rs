@@ -23,22 +23,23 @@ pub fn columns(csv: &Csv, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayR
     let index = csv.dialect.index(&chunk.bytes);
     let rows = data_rows(csv, chunk, &index)?;
     let sizes = column_sizes(&index, &rows, csv.names.len());
-    let new_column = |&at: &usize| ColumnBuilder {
+    let new_column = |&at: &usize| TextColumnBuilder {
         at,
         is_last: at + 1 == csv.names.len(),
         cells: CellsBuilder::with_capacity(rows.len(), sizes[at] as usize - rows.len()),
         null_rows: Vec::new(),
     };
-    let mut columns: Vec<ColumnBuilder> = wanted.iter().map(new_column).collect();
+    let mut columns: Vec<TextColumnBuilder> = wanted.iter().map(new_column).collect();
     for stripe in rows.chunks(STRIPE_ROWS) {
         for column in &mut columns {
             column.add(csv.dialect, &chunk.bytes, &index, stripe);
         }
     }
-    let columns = columns.into_iter().map(ColumnBuilder::finish).collect::<Option<_>>().ok_or_else(|| {
-        let position = str::from_utf8(&chunk.bytes).map_or_else(|error| error.valid_up_to(), |_| 0);
-        not_utf8(&csv.name, chunk.line_at(position))
-    })?;
+    let columns =
+        columns.into_iter().map(TextColumnBuilder::finish).collect::<Option<_>>().ok_or_else(|| {
+            let position = str::from_utf8(&chunk.bytes).map_or_else(|error| error.valid_up_to(), |_| 0);
+            not_utf8(&csv.name, chunk.line_at(position))
+        })?;
     Ok((columns, rows.iter().map(|&first| index.starts[first as usize]).collect()))
 }
 
@@ -120,14 +121,14 @@ fn column_sizes(index: &FieldIndex, rows: &[u32], width: usize) -> Vec<u32> {
     sizes
 }
 
-struct ColumnBuilder {
+struct TextColumnBuilder {
     at: usize,
     is_last: bool,
     cells: CellsBuilder,
     null_rows: Vec<u32>,
 }
 
-impl ColumnBuilder {
+impl TextColumnBuilder {
     /// The rows' quotes must have been checked.
     fn add(&mut self, dialect: Dialect, bytes: &[u8], index: &FieldIndex, rows: &[u32]) {
         let (starts, cells) = (&index.starts[self.at..], &mut self.cells);

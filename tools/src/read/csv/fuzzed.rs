@@ -10,7 +10,7 @@ use keyweld::Options;
 use crate::format::Layout;
 use crate::names;
 use crate::read::ReadOptions;
-use crate::read::origin::Origin;
+use crate::read::input::InputFile;
 use crate::resources::Resources;
 
 /// The header and then the rows.
@@ -22,7 +22,7 @@ fn read(text: &[u8], keys: &[String]) -> Result<Table> {
     let mut smallest = Options { threads: Some(1), memory_limit: Some(8 << 20), ..Options::default() };
     let resources = Resources::take_from(&mut smallest)?;
     let source = super::open(
-        Origin::open(file.path())?,
+        InputFile::open(file.path())?,
         Layout::Csv.into(),
         keys,
         &ReadOptions::default(),

@@ -14,15 +14,15 @@ use arrow_array::ArrayRef;
 use arrow_schema::{DataType, Field};
 
 use super::chunks::{Chunk, Chunks};
-use super::origin::Origin;
+use super::input::InputFile;
 use super::text::{Syntax, Text};
 use super::{ReadOptions, Source};
-use crate::format::{Format, Packing};
+use crate::format::{Compression, Format};
 use crate::resources::Resources;
 use scan::Dialect;
 
 /// About how much compression shrinks a table. It only steers the choice of the build side.
-const PACKING_RATIO: u64 = 4;
+const COMPRESSION_RATIO: u64 = 4;
 
 struct Csv {
     name: String,
@@ -33,15 +33,15 @@ struct Csv {
 }
 
 pub fn open(
-    origin: Origin,
+    input: InputFile,
     format: Format,
     keys: &[String],
     options: &ReadOptions,
     resources: &Resources,
 ) -> Result<Source> {
-    let (name, size) = (origin.name.clone(), origin.size);
+    let (name, size) = (input.name.clone(), input.size);
     let chunk_bytes = resources.chunk_bytes();
-    let text = Text { origin, packing: format.packing, encoding: options.encoding, chunk_bytes };
+    let text = Text { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
     let mut chunks = text.chunks()?;
     let usual = [format.layout.separator(), b',', b';', b'\t', b'|'];
     let separators = if options.separator.is_some() { options.separator.as_slice() } else { &usual };
@@ -50,7 +50,8 @@ pub fn open(
     let (sample, ended) = chunks.peek(header.end + chunk_bytes)?;
     let sample = &sample[header.end..];
     let lines = memchr::memchr_iter(header.dialect.newline, sample).count() as u64;
-    let size = size.map(|size| if format.packing == Packing::Plain { size } else { size * PACKING_RATIO });
+    let size = size
+        .map(|size| if format.compression == Compression::None { size } else { size * COMPRESSION_RATIO });
     let rows =
         if ended { Some(lines) } else { size.map(|size| size / (sample.len() as u64 / (lines + 1)).max(1)) };
 

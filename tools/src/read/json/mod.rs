@@ -14,13 +14,13 @@ use arrow_array::{ArrayRef, NullArray};
 use arrow_schema::{DataType, Field, Fields};
 
 use super::chunks::{Chunk, Chunks};
-use super::origin::Origin;
+use super::input::InputFile;
 use super::text::{Syntax, Text};
 use super::{ReadOptions, Source};
 use crate::format::Format;
 use crate::names;
-use crate::pool::Task;
 use crate::resources::Resources;
+use crate::task::Task;
 use infer::{FieldStatistics, InferredSchema};
 use line::FieldNames;
 pub(super) use number::stored_type;
@@ -48,15 +48,15 @@ struct JsonLines {
 }
 
 pub fn open(
-    origin: Origin,
+    input: InputFile,
     format: Format,
     keys: &[String],
     options: &ReadOptions,
     resources: &Resources,
 ) -> Result<Source> {
-    let (origin, chunk_bytes) = (origin.into_regular(&[])?, resources.chunk_bytes());
-    let name = origin.name.clone();
-    let text = Text { origin, packing: format.packing, encoding: options.encoding, chunk_bytes };
+    let (input, chunk_bytes) = (input.into_regular(&[])?, resources.chunk_bytes());
+    let name = input.name.clone();
+    let text = Text { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
     let mut inferred = infer_schema(&text, resources)?;
     for key in keys {
         // A file without rows names no fields, and joins as an empty table.
@@ -89,11 +89,11 @@ fn infer_schema(text: &Text, resources: &Resources) -> Result<InferredSchema> {
         while tasks.len() < depth.clamp(1, resources.depth())
             && let Some(chunk) = next_chunk(&mut chunks, text.chunk_bytes)?
         {
-            let name = text.origin.name.clone();
+            let name = text.input.name.clone();
             tasks.push_back(resources.pool.spawn(move || InferredSchema::of(&chunk, &name)));
         }
         let Some(task) = tasks.pop_front() else { return Ok(all) };
-        all.merge(task.wait()?).with_context(|| text.origin.name.clone())?;
+        all.merge(task.wait()?).with_context(|| text.input.name.clone())?;
     }
 }
 

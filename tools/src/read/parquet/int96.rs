@@ -14,8 +14,8 @@ use parquet::data_type::Int96Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::pool::Pool;
-use crate::read::origin::Origin;
+use crate::read::input::InputFile;
+use crate::task::TaskPool;
 
 const JULIAN_DAY_OF_1970: i128 = 2_440_588;
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
@@ -89,19 +89,19 @@ impl Extent {
 
 /// The `preferred` unit if it holds all values of the column `leaf` exactly, and else the finest that does.
 pub fn exact_unit(
-    origin: &Origin,
+    input: &InputFile,
     metadata: &Arc<ParquetMetaData>,
     leaf: usize,
     preferred: Option<TimeUnit>,
-    pool: &Pool,
+    pool: &TaskPool,
     at_once: usize,
 ) -> Result<TimeUnit> {
     let start = |first: usize| {
-        let (origin, metadata) = (Arc::new(origin.clone()), metadata.clone());
+        let (input, metadata) = (Arc::new(input.clone()), metadata.clone());
         pool.spawn(move || {
             let mut groups = (first..metadata.num_row_groups()).step_by(at_once);
             groups.try_fold(Extent::EMPTY, |extent, group| {
-                Ok(extent.merge(scan(&origin, &metadata, group, leaf)?))
+                Ok(extent.merge(scan(&input, &metadata, group, leaf)?))
             })
         })
     };
@@ -121,10 +121,10 @@ pub fn exact_unit(
     )
 }
 
-fn scan(origin: &Arc<Origin>, metadata: &ParquetMetaData, group: usize, leaf: usize) -> Result<Extent> {
+fn scan(input: &Arc<InputFile>, metadata: &ParquetMetaData, group: usize, leaf: usize) -> Result<Extent> {
     let group = metadata.row_group(group);
     let chunk = group.column(leaf);
-    let pages = SerializedPageReader::new(origin.clone(), chunk, group.num_rows().try_into()?, None)?;
+    let pages = SerializedPageReader::new(input.clone(), chunk, group.num_rows().try_into()?, None)?;
     let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
     let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());
     let mut extent = Extent::EMPTY;

@@ -24,19 +24,19 @@ use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
-use super::origin::{Cursor, Origin};
+use super::input::{Cursor, InputFile};
 use super::stream::in_steps;
 use super::{Decoder, Job, Jobs, Source, batch_of, schema_of};
 use crate::nested::{convert_leaves, map_leaves};
-use crate::pool::contain;
 use crate::resources::Resources;
+use crate::task::contain;
 
 const MAX_BATCH_ROWS: usize = 8192;
 /// The memory to allow for each row group that is being decoded, which holds a page and a dictionary of each column.
 const BYTES_PER_ROW_GROUP: usize = 16 << 20;
 
 struct ParquetReader {
-    origin: Origin,
+    input: InputFile,
     /// What the library decodes, from which `fields` are converted.
     metadata: ArrowReaderMetadata,
     fields: Fields,
@@ -44,9 +44,9 @@ struct ParquetReader {
     refusals: HashMap<usize, String>,
 }
 
-pub fn open(origin: Origin, resources: &Resources) -> Result<Source> {
-    let origin = origin.into_regular(&[])?;
-    let footer = Arc::new(footer::read(&origin)?);
+pub fn open(input: InputFile, resources: &Resources) -> Result<Source> {
+    let input = input.into_regular(&[])?;
+    let footer = Arc::new(footer::read(&input)?);
     let schema = footer.file_metadata().schema_descr_ptr();
     let original = types::original_schema(footer.file_metadata());
     let originals = types::original_types(original.as_ref(), schema.num_columns());
@@ -56,7 +56,7 @@ pub fn open(origin: Origin, resources: &Resources) -> Result<Source> {
             Some(DataType::Timestamp(unit, _)) => Some(unit),
             _ => None,
         };
-        let unit = int96::exact_unit(&origin, &footer, leaf, preferred, &resources.pool, depth(resources));
+        let unit = int96::exact_unit(&input, &footer, leaf, preferred, &resources.pool, depth(resources));
         let unit = unit.unwrap_or_else(|error| {
             let column = schema.column(leaf).path().string();
             refusals.insert(schema.get_column_root_idx(leaf), format!("column {column:?}: {error:#}"));
@@ -76,10 +76,10 @@ pub fn open(origin: Origin, resources: &Resources) -> Result<Source> {
     let fields: Fields =
         metadata.schema().fields().iter().map(|field| map_leaves(field, &mut leaf_field)).collect();
     Ok(Source {
-        name: origin.name.clone(),
+        name: input.name.clone(),
         fields: fields.clone(),
         rows: metadata.metadata().file_metadata().num_rows().try_into().ok(),
-        decoder: Arc::new(ParquetReader { origin, metadata, fields, refusals }),
+        decoder: Arc::new(ParquetReader { input, metadata, fields, refusals }),
     })
 }
 
@@ -129,7 +129,7 @@ impl ParquetReader {
         });
         let row_bytes = decoded_bytes.fold(0, i64::saturating_add) / metadata.num_rows().max(1);
         let batches =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.origin.clone(), self.metadata.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.clone(), self.metadata.clone())
                 .with_row_groups(vec![group])
                 .with_projection(mask.clone())
                 .with_batch_size((step_bytes / 2 / row_bytes.max(1) as usize).clamp(1, MAX_BATCH_ROWS))
@@ -137,34 +137,34 @@ impl ParquetReader {
         let batches = batches.map(move |batch| {
             convert(&batch?, &schema).map_err(|error| ArrowError::ParquetError(format!("{error:#}")))
         });
-        Ok(in_steps(Box::new(batches), step_bytes, self.origin.name.clone()))
+        Ok(in_steps(Box::new(batches), step_bytes, self.input.name.clone()))
     }
 }
 
 impl Decoder for ParquetReader {
     fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs> {
         if let Some(refusal) = wanted.iter().find_map(|column| self.refusals.get(column)) {
-            return Err(anyhow!("cannot read {}: {refusal}", self.origin.name));
+            return Err(anyhow!("cannot read {}: {refusal}", self.input.name));
         }
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), wanted.iter().copied());
         let (schema, depth) = (schema_of(&self.fields, &wanted), depth(resources));
         let step_bytes = resources.buffer_bytes / (depth + 1);
         let jobs = (0..self.metadata.metadata().num_row_groups()).map(move |group| {
             contain(|| self.row_group(group, &mask, schema.clone(), step_bytes))
-                .with_context(|| format!("cannot read {}", self.origin.name))
+                .with_context(|| format!("cannot read {}", self.input.name))
         });
         Ok(Jobs { next: Box::new(jobs), depth })
     }
 }
 
-impl Length for Origin {
+impl Length for InputFile {
     fn len(&self) -> u64 {
         self.size.unwrap_or(0)
     }
 }
 
 /// The library's own reader of a `File` moves one shared position, so threads cannot share it.
-impl ChunkReader for Origin {
+impl ChunkReader for InputFile {
     type T = BufReader<Cursor>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {

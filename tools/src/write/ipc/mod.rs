@@ -10,18 +10,18 @@ use arrow_schema::SchemaRef;
 use super::Encoder;
 use super::destination::Writer;
 use super::views::compact_views;
-use crate::pool::{Pool, Task};
 use crate::read::batch_of;
+use crate::task::{Task, TaskPool};
 use dictionary_file::{DictionaryFile, has_dictionary};
 
-pub(super) fn file(file: Writer, schema: SchemaRef, pool: &Pool) -> Result<Box<dyn Encoder>> {
+pub(super) fn file(file: Writer, schema: SchemaRef, pool: &TaskPool) -> Result<Box<dyn Encoder>> {
     Ok(match has_dictionary(&schema) {
         true => IpcWriter::start(DictionaryFile::new(file, schema)?, pool),
         false => IpcWriter::start(FileWriter::try_new_buffered(file, &schema)?, pool),
     })
 }
 
-pub(super) fn stream(file: Writer, schema: SchemaRef, pool: &Pool) -> Result<Box<dyn Encoder>> {
+pub(super) fn stream(file: Writer, schema: SchemaRef, pool: &TaskPool) -> Result<Box<dyn Encoder>> {
     Ok(IpcWriter::start(StreamWriter::try_new_buffered(file, &schema)?, pool))
 }
 
@@ -44,11 +44,11 @@ impl<W: RecordBatchWriter + Send> BatchSink for W {
 struct IpcWriter {
     /// The last batch's task, which gives the sink back.
     writing: Option<Task<Box<dyn BatchSink>>>,
-    pool: Pool,
+    pool: TaskPool,
 }
 
 impl IpcWriter {
-    fn start(sink: impl BatchSink + 'static, pool: &Pool) -> Box<dyn Encoder> {
+    fn start(sink: impl BatchSink + 'static, pool: &TaskPool) -> Box<dyn Encoder> {
         let sink: Box<dyn BatchSink> = Box::new(sink);
         Box::new(Self { writing: Some(pool.spawn(|| Ok(sink))), pool: pool.clone() })
     }

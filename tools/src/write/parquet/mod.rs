@@ -29,8 +29,8 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::Encoder;
 use super::destination::Writer;
-use crate::pool::Task;
-use crate::resources::{Resources, weight};
+use crate::resources::{Resources, byte_size};
+use crate::task::Task;
 use codes::CodeWidths;
 use column::{ChunkWriter, EncodedChunk, StoredColumn};
 use page_file::PageFile;
@@ -212,7 +212,7 @@ impl ParquetWriter {
 impl Encoder for ParquetWriter {
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows();
-        self.bytes += weight(&batch);
+        self.bytes += byte_size(&batch);
         self.batches.push(batch);
         if self.part_is_full() {
             self.start_part()?;

@@ -16,9 +16,9 @@ pub use plain::plain_cells;
 
 use super::Encoder;
 use super::destination::Writer;
-use crate::format::{Format, Layout, Packing};
-use crate::pool::Task;
-use crate::resources::{Resources, weight};
+use crate::format::{Compression, Format, Layout};
+use crate::resources::{Resources, byte_size};
+use crate::task::Task;
 
 /// A batch, its formatted columns and its rows are in memory together.
 const BATCH_GROWTH: usize = 3;
@@ -42,7 +42,7 @@ impl TextWriter {
             layout => csv::header(fields, layout.separator()),
         };
         // The header waits for the first rows, so that a join that fails at once prints nothing.
-        let tasks = VecDeque::from([(resources.pool.spawn(move || pack(header, format.packing)), 0)]);
+        let tasks = VecDeque::from([(resources.pool.spawn(move || compress(header, format.compression)), 0)]);
         Ok(Self { file, fields: fields.clone(), format, resources: resources.clone(), tasks })
     }
 
@@ -63,7 +63,7 @@ impl TextWriter {
                 Layout::JsonLines => json::lines(&fields, &batch)?,
                 layout => csv::lines(&fields, &batch, layout.separator())?,
             };
-            pack(text, format.packing)
+            compress(text, format.compression)
         });
         self.tasks.push_back((task, bytes * BATCH_GROWTH));
         while self.must_wait() || self.tasks.front().is_some_and(|(task, _)| task.is_done()) {
@@ -76,7 +76,7 @@ impl TextWriter {
 impl Encoder for TextWriter {
     /// A large batch is formatted in slices, which stay in cache and spread over the threads.
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        let (rows, bytes) = (batch.num_rows(), weight(&batch));
+        let (rows, bytes) = (batch.num_rows(), byte_size(&batch));
         let slices =
             (bytes / self.resources.chunk_bytes().max(self.fields.len() * MIN_SLICE_BYTES_PER_COLUMN)).max(1);
         let slice_rows = rows.div_ceil(slices).max(1);
@@ -92,11 +92,11 @@ impl Encoder for TextWriter {
 }
 
 /// Gzip and zstd allow a file to be several streams end to end, so each batch is compressed on its own.
-fn pack(text: Vec<u8>, packing: Packing) -> Result<Vec<u8>> {
-    Ok(match packing {
-        Packing::Plain => text,
-        Packing::Zstd => zstd::bulk::compress(&text, zstd::DEFAULT_COMPRESSION_LEVEL)?,
-        Packing::Gzip => {
+fn compress(text: Vec<u8>, compression: Compression) -> Result<Vec<u8>> {
+    Ok(match compression {
+        Compression::None => text,
+        Compression::Zstd => zstd::bulk::compress(&text, zstd::DEFAULT_COMPRESSION_LEVEL)?,
+        Compression::Gzip => {
             let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
             member.write_all(&text)?;
             member.finish()?

@@ -9,12 +9,12 @@ use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
 /// A rayon pool of which the thread that made it is a member. `None` if that is the only thread.
 #[derive(Clone)]
-pub struct Pool(Option<Arc<ThreadPool>>);
+pub struct TaskPool(Option<Arc<ThreadPool>>);
 
 /// A result that is being computed.
 pub struct Task<T>(Receiver<Result<T>>);
 
-impl Pool {
+impl TaskPool {
     /// `threads` counts the calling thread, which runs tasks while it waits for one.
     pub fn new(threads: usize) -> Result<Self> {
         let builder = ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
@@ -65,7 +65,7 @@ mod tests {
     fn tasks_end_on_at_most_the_given_threads_whoever_waits() {
         for threads in 1..=3 {
             let check = move || {
-                let pool = Pool::new(threads).unwrap();
+                let pool = TaskPool::new(threads).unwrap();
                 let spawn = || Vec::from_iter((0..200).map(|_| pool.spawn(|| Ok(thread::current().id()))));
                 let wait =
                     |tasks: Vec<Task<_>>| Vec::from_iter(tasks.into_iter().map(|task| task.wait().unwrap()));

@@ -11,19 +11,19 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
 
 use super::encoding::to_utf8;
-use crate::format::Packing;
+use crate::format::Compression;
 
 pub type Reader = Box<dyn Read + Send>;
 
 #[derive(Clone)]
-pub struct Origin {
+pub struct InputFile {
     pub name: String,
     file: Arc<File>,
     /// The size of a regular file.
     pub size: Option<u64>,
 }
 
-impl Origin {
+impl InputFile {
     pub fn open(path: &Path) -> Result<Self> {
         let (name, file) = match path == Path::new("-") {
             true => ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
@@ -62,14 +62,14 @@ impl Origin {
         if self.size.is_some() { Box::new(self.at(0)) } else { Box::new(self.file.clone()) }
     }
 
-    /// As `bytes`, but unpacked and as UTF-8 without a byte order mark.
-    pub fn text(&self, packing: Packing, encoding: Option<&'static Encoding>) -> Result<Reader> {
-        let unpacked: Reader = match packing {
-            Packing::Plain => self.bytes(),
-            Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(self.bytes())),
-            Packing::Zstd => Box::new(zstd::Decoder::new(self.bytes())?),
+    /// As `bytes`, but decompressed and as UTF-8 without a byte order mark.
+    pub fn text(&self, compression: Compression, encoding: Option<&'static Encoding>) -> Result<Reader> {
+        let decompressed: Reader = match compression {
+            Compression::None => self.bytes(),
+            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(self.bytes())),
+            Compression::Zstd => Box::new(zstd::Decoder::new(self.bytes())?),
         };
-        to_utf8(unpacked, encoding).with_context(|| format!("cannot read {}", self.name))
+        to_utf8(decompressed, encoding).with_context(|| format!("cannot read {}", self.name))
     }
 }
 
