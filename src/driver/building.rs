@@ -14,12 +14,20 @@ use crate::Result;
 use crate::array::batches::Morsel;
 use crate::operator::{Build, Step, Table};
 
-struct BuildWork {
+pub(super) struct BuildWork {
     build: Build,
     /// Each morsel, and whether it should be copied out of its batch.
     queue: Mutex<VecDeque<(Morsel, bool)>>,
     /// Those in the queue, and those that a worker has taken.
     unpushed: AtomicUsize,
+}
+
+impl BuildWork {
+    pub fn start(build: Build, workers: &Workers) -> Arc<Self> {
+        let building = Arc::new(Self { build, queue: Mutex::default(), unpushed: 0.into() });
+        workers.assign(Some(building.clone()));
+        building
+    }
 }
 
 impl Work for BuildWork {
@@ -34,14 +42,14 @@ impl Work for BuildWork {
     }
 }
 
-/// `check` runs between steps, and ends the work with its error.
+/// `check` runs between steps, and ends the work with its error. After a read that found no batch
+/// yet, another call carries on.
 pub(super) fn make_table(
-    build: Build,
+    building: &BuildWork,
     source: &mut MorselSource,
     workers: &mut Workers,
     check: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Table> {
-    let building = Arc::new(BuildWork { build, queue: Mutex::default(), unpushed: 0.into() });
     let (build, context) = (&building.build, building.build.context());
     // Batches of a known number are mostly a table that the caller holds anyway.
     let may_copy = source.input.rows().is_none() || context.resources.memory_limit.is_some();
@@ -56,7 +64,6 @@ pub(super) fn make_table(
                 workers.step_or_wait();
             }
         };
-    workers.assign(Some(building.clone()));
     loop {
         let is_spilling = build.is_spilling();
         // Splitting copies the rows anyway.

@@ -9,6 +9,7 @@ use arrow_schema::{ArrowError, SchemaRef};
 use parking_lot::Mutex;
 
 use super::Lineage;
+use super::chain::Upstream;
 use crate::{Error, ErrorKind, Result, Side};
 
 /// Shared along a chain of joins, so that it outlasts the join that it was given to.
@@ -23,6 +24,10 @@ pub struct Input {
     reader: Option<Box<dyn RecordBatchReader + Send>>,
     rows: Option<u64>,
     hooks: Vec<Hook>,
+    /// The hooks of the joins that feed it. Only the last join of a chain holds these.
+    inherited_hooks: Vec<Hook>,
+    /// The joins that `reader` takes its batches from.
+    upstreams: Vec<Upstream>,
     name: Option<String>,
     /// `None` for a caller's own stream.
     source: Option<Arc<Lineage>>,
@@ -37,6 +42,8 @@ impl Input {
             reader: Some(Box::new(reader)),
             rows: None,
             hooks: Vec::new(),
+            inherited_hooks: Vec::new(),
+            upstreams: Vec::new(),
             name: None,
             source: None,
         }
@@ -92,16 +99,30 @@ impl Input {
             .unwrap_or_else(|| Arc::new(Lineage::Scan { name: self.name.clone(), rows: self.rows }))
     }
 
-    pub(super) fn hooks(&self) -> Vec<Hook> {
-        self.hooks.clone()
+    /// The output of a join whose inputs had `hooks`.
+    pub(super) fn of_join(schema: SchemaRef, upstream: Upstream, hooks: Vec<Hook>) -> Self {
+        let reader = RecordBatchIterator::new(upstream.clone(), schema);
+        Self { inherited_hooks: hooks, upstreams: vec![upstream], ..Self::new(reader) }
     }
 
-    pub(super) fn with_hooks(self, hooks: Vec<Hook>) -> Self {
-        Self { hooks, ..self }
+    /// All its hooks, for the next join of a chain. It keeps only its own.
+    pub(super) fn pass_on_hooks(&mut self) -> Vec<Hook> {
+        let mut hooks = std::mem::take(&mut self.inherited_hooks);
+        hooks.extend_from_slice(&self.hooks);
+        hooks
+    }
+
+    /// The join that the last read is waiting for.
+    pub(super) fn awaited(&self) -> Option<Upstream> {
+        self.upstreams.iter().find(|upstream| upstream.is_awaited()).cloned()
+    }
+
+    pub(super) fn take_upstreams(&mut self) -> Vec<Upstream> {
+        std::mem::take(&mut self.upstreams)
     }
 
     pub(super) fn run_hooks(&mut self) -> Result<()> {
-        self.hooks.iter().try_for_each(|hook| hook.lock()())
+        self.inherited_hooks.iter().chain(&self.hooks).try_for_each(|hook| hook.lock()())
     }
 
     /// The next batch, and how long it took to come.
@@ -116,8 +137,10 @@ impl Input {
 
     /// For when the workers have stopped. The join has its outcome by then, which no hook changes.
     pub(super) fn close(&mut self) {
+        Upstream::drop_all(self.take_upstreams());
         self.reader = None;
-        self.hooks.drain(..).for_each(|hook| drop(crate::error::contain(&mut *hook.lock())));
+        let hooks = self.inherited_hooks.drain(..).chain(self.hooks.drain(..));
+        hooks.for_each(|hook| drop(crate::error::contain(&mut *hook.lock())));
     }
 }
 
@@ -162,13 +185,22 @@ impl Input {
     }
 
     /// One or more inputs of one schema, one after another.
-    pub(crate) fn concat(inputs: Vec<Self>) -> Self {
+    pub(crate) fn concat(mut inputs: Vec<Self>) -> Self {
         let schema = inputs[0].schema.clone();
         let rows = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.rows?)));
-        let hooks = inputs.iter().flat_map(Self::hooks).collect();
+        let hooks = inputs.iter_mut().flat_map(|input| std::mem::take(&mut input.hooks)).collect();
+        let inherited_hooks = inputs.iter_mut().flat_map(Self::pass_on_hooks).collect();
+        let upstreams = inputs.iter_mut().flat_map(Self::take_upstreams).collect();
         let source = Some(Arc::new(Lineage::Union(inputs.iter().map(Self::lineage).collect())));
         let batches = inputs.into_iter().filter_map(|input| input.reader).flatten();
-        Self { rows, hooks, source, ..Self::new(RecordBatchIterator::new(batches, schema)) }
+        Self {
+            rows,
+            hooks,
+            inherited_hooks,
+            upstreams,
+            source,
+            ..Self::new(RecordBatchIterator::new(batches, schema))
+        }
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Instant;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use super::building::make_table;
+use super::building::{BuildWork, make_table};
+use super::chain::{Progress, Upstream, limit_nesting};
 use super::probing::OutputReader;
 use super::source::{MorselSource, choose_build_side, known_build_side};
 use super::workers::Workers;
@@ -24,7 +25,7 @@ pub fn join(left: impl Into<Input>, right: impl Into<Input>, options: &Options) 
         let plan =
             Arc::new(JoinPlan::bind(Both { left: left.schema(), right: right.schema() }, options, None)?);
         let context = Context::new(Resources::new(options)?, None)?;
-        Ok(Joined::new(context, plan, options.clone(), Both { left, right }, None))
+        Joined::new(context, plan, options.clone(), Both { left, right }, None)
     })
 }
 
@@ -41,6 +42,8 @@ pub struct Joined {
     run: Option<Box<Execution>>,
     failed: bool,
     last_return: Option<Instant>,
+    /// When it began to wait for the join that feeds it.
+    suspended_at: Option<Instant>,
 }
 
 struct Execution {
@@ -52,6 +55,8 @@ struct Execution {
     /// The workers, and from the end of the build the probe side with its reader.
     workers: Option<Workers>,
     probing: Option<(Side, OutputReader)>,
+    /// The build side and its work, while the table is being made.
+    building: Option<(Side, Arc<BuildWork>)>,
     sources: Both<MorselSource>,
 }
 
@@ -62,19 +67,31 @@ impl Joined {
         options: Options,
         inputs: Both<Input>,
         reused: Option<Table>,
-    ) -> Self {
+    ) -> Result<Self> {
         let side = known_build_side(&options, Both::from_fn(|side| inputs[side].rows()));
         context.control.record(|stats| stats.build_side = side.unwrap_or_default());
-        let lineage =
-            Lineage::of_join(&options, context.control.clone(), Both::from_fn(|side| inputs[side].lineage()));
+        let lineage = Lineage::of_join(
+            &options,
+            context.control.clone(),
+            Both::from_fn(|side| inputs[side].lineage()),
+        )?;
         let Both { left, right } = inputs;
         let sources = Both {
             left: MorselSource::new(left, plan.projection.left.clone()),
             right: MorselSource::new(right, plan.projection.right.clone()),
         };
         let (schema, control) = (plan.schema.clone(), context.control.clone());
-        let run = Execution { context, plan, options, reused, workers: None, probing: None, sources };
-        Self {
+        let run = Execution {
+            context,
+            plan,
+            options,
+            reused,
+            workers: None,
+            probing: None,
+            building: None,
+            sources,
+        };
+        Ok(Self {
             schema,
             control,
             lineage,
@@ -82,12 +99,19 @@ impl Joined {
             run: Some(Box::new(run)),
             failed: false,
             last_return: None,
-        }
+            suspended_at: None,
+        })
     }
 
     /// The metrics so far. They are complete once the stream has ended.
     pub fn stats(&self) -> Stats {
         self.lineage.stats()
+    }
+
+    /// An input with its columns and its number of tables but no rows, to try a further join on.
+    #[doc(hidden)]
+    pub fn without_rows(&self) -> Input {
+        Input::from_batches(self.schema.clone(), Vec::new()).with_lineage(self.lineage.clone())
     }
 
     pub(crate) fn lineage(&self) -> &Arc<Lineage> {
@@ -122,26 +146,68 @@ impl Joined {
     /// As `next_batch`, but a probe that has no rows by `deadline` gives an empty batch.
     #[doc(hidden)]
     pub fn next_batch_by(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
+        limit_nesting(|| {
+            loop {
+                match self.resume(deadline, &mut || Ok(())) {
+                    Progress::Ready(next) => return next,
+                    Progress::NeedsInput(input) => {
+                        input.fetch(&mut || self.inputs().try_for_each(Input::run_hooks))
+                    }
+                }
+            }
+        })
+    }
+
+    fn inputs(&mut self) -> impl Iterator<Item = &mut Input> {
+        self.run.iter_mut().flat_map(|run| [&mut run.sources.left.input, &mut run.sources.right.input])
+    }
+
+    pub(super) fn take_upstreams(&mut self) -> Vec<Upstream> {
+        self.inputs().flat_map(Input::take_upstreams).collect()
+    }
+
+    /// Works until it has a batch, or needs one from another join. `check` runs between steps.
+    pub(super) fn resume(
+        &mut self,
+        deadline: Option<Instant>,
+        check: &mut dyn FnMut() -> Result<()>,
+    ) -> Progress {
         let Some(run) = &mut self.run else {
-            return if self.failed { self.control.check().map(|()| None) } else { Ok(None) };
+            return Progress::Ready(if self.failed { self.control.check().map(|()| None) } else { Ok(None) });
         };
-        if let Some(since) = self.last_return {
+        if let Some(since) = self.last_return.take() {
             self.control.record(|stats| stats.output_wait_seconds += since.elapsed().as_secs_f64());
         }
-        let next = self.control.run(|| match (run.next(deadline)?, &self.reshape) {
-            (Some(batch), Some(reshape)) => reshape(&batch).map(Some),
-            (next, _) => Ok(next),
+        if let Some(since) = self.suspended_at.take() {
+            self.control.record(|stats| stats.input_wait_seconds += since.elapsed().as_secs_f64());
+        }
+        let mut awaited = None;
+        let next = self.control.run(|| match (run.next(deadline, check), &self.reshape) {
+            (Ok(Some(batch)), Some(reshape)) => reshape(&batch).map(Some),
+            (Err(error), _) => {
+                awaited = Side::BOTH.into_iter().find_map(|side| run.sources[side].input.awaited());
+                if awaited.is_some() { Ok(None) } else { Err(error) }
+            }
+            (next, _) => next,
         });
+        if let Some(upstream) = awaited {
+            self.suspended_at = Some(Instant::now());
+            return Progress::NeedsInput(upstream);
+        }
         self.last_return = Some(Instant::now());
         if !matches!(next, Ok(Some(_))) {
             (self.failed, self.run) = (next.is_err(), None);
         }
-        next
+        Progress::Ready(next)
     }
 }
 
 impl Execution {
-    fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
+    fn next(
+        &mut self,
+        deadline: Option<Instant>,
+        check: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<RecordBatch>> {
         let Self { context, plan, options, sources, .. } = self;
         let known_rows =
             || Side::BOTH.into_iter().filter_map(|side| sources[side].size()).fold(0, u64::saturating_add);
@@ -150,11 +216,18 @@ impl Execution {
             let (table, build_side) = match self.reused.take() {
                 Some(table) => (table, Side::Right),
                 None => {
-                    context.control.enter(Phase::Build);
-                    let build_side = choose_build_side(context, options, sources)?;
+                    if self.building.is_none() {
+                        context.control.enter(Phase::Build);
+                        let side = choose_build_side(context, options, sources)?;
+                        let build = Build::planned(context.clone(), plan.clone(), side)?;
+                        self.building = Some((side, BuildWork::start(build, workers)));
+                    }
+                    let (build_side, building) = self.building.clone().expect("it was just set");
                     let (built, other) = sources.split(build_side);
-                    let build = Build::planned(context.clone(), plan.clone(), build_side)?;
-                    (make_table(build, built, workers, &mut || other.input.run_hooks())?, build_side)
+                    let mut check = || other.input.run_hooks().and_then(|()| check());
+                    let table = make_table(&building, built, workers, &mut check)?;
+                    self.building = None;
+                    (table, build_side)
                 }
             };
             let probe = table.start(context.clone(), plan.clone(), Lanes::Pooled(context.threads))?;
@@ -162,7 +235,7 @@ impl Execution {
         }
         let (probe_side, reader) = self.probing.as_mut().expect("it was just set");
         let (probed, other) = sources.split(*probe_side);
-        reader.next(probed, workers, deadline, &mut || other.input.run_hooks())
+        reader.next(probed, workers, deadline, &mut || other.input.run_hooks().and_then(|()| check()))
     }
 }
 
@@ -172,7 +245,7 @@ impl Drop for Execution {
         if self.context.control.phase() != Phase::Done {
             self.context.control.cancel_alone();
         }
-        (self.workers, self.probing) = (None, None);
+        (self.workers, self.building, self.probing) = (None, None, None);
         for side in Side::BOTH {
             self.sources[side].input.close();
         }
@@ -197,10 +270,9 @@ impl RecordBatchReader for Joined {
 
 /// One join's output feeds the next as a stream, so a chain holds no result between its joins.
 impl From<Joined> for Input {
-    fn from(joined: Joined) -> Self {
-        let sources = joined.run.iter().flat_map(|run| [&run.sources.left, &run.sources.right]);
-        let hooks = sources.flat_map(|source| source.input.hooks()).collect();
-        let lineage = joined.lineage.clone();
-        Self::new(joined).with_hooks(hooks).with_lineage(lineage)
+    fn from(mut joined: Joined) -> Self {
+        let hooks = joined.inputs().flat_map(Self::pass_on_hooks).collect();
+        let (schema, lineage) = (joined.schema.clone(), joined.lineage.clone());
+        Self::of_join(schema, Upstream::new(joined), hooks).with_lineage(lineage)
     }
 }

@@ -4,6 +4,7 @@
 //! worker when it has nothing to return. So a join gets on even if no worker ever does.
 
 mod building;
+mod chain;
 mod input;
 mod joined;
 mod lineage;

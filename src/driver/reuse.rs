@@ -1,10 +1,11 @@
 //! Tables that are built once and probed many times.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::building::make_table;
+use super::building::{BuildWork, make_table};
 use super::source::MorselSource;
 use super::workers::Workers;
 use super::{Input, Joined, Lineage};
@@ -20,13 +21,20 @@ pub fn build(right: impl Into<Input>, options: &Options) -> Result<BuiltTable> {
 }
 
 fn build_for(right: Input, options: &Options, values: &[(String, String)]) -> Result<BuiltTable> {
-    let lineage = Arc::new(Lineage::Table { input: right.lineage(), values: values.to_vec() });
+    let lineage = Lineage::of_table(right.lineage(), values.to_vec());
     let build = Build::reusable(right.schema(), options)?;
     let (control, mut source) = (build.control(), MorselSource::new(right, build.projection().clone()));
     control.enter(Phase::Build);
     let table = control.run(|| {
         let mut workers = Workers::new(build.context(), source.size().unwrap_or(0));
-        make_table(build, &mut source, &mut workers, &mut || Ok(()))
+        let building = BuildWork::start(build, &workers);
+        loop {
+            let table = make_table(&building, &mut source, &mut workers, &mut || Ok(()));
+            let Some(upstream) = source.input.awaited() else { return table };
+            let since = Instant::now();
+            upstream.fetch(&mut || source.input.run_hooks());
+            control.record(|stats| stats.input_wait_seconds += since.elapsed().as_secs_f64());
+        }
     });
     source.input.close();
     table.map(|table| BuiltTable(table, lineage))
@@ -45,7 +53,7 @@ impl BuiltTable {
             let (context, plan, options) = self.0.plan(left.schema(), options)?;
             let right = Input::from_batches(plan.projection.right.input.clone(), Vec::new())
                 .with_lineage(self.1.clone());
-            Ok(Joined::new(context, plan, options, Both { left, right }, Some(self.0.clone())))
+            Joined::new(context, plan, options, Both { left, right }, Some(self.0.clone()))
         })
     }
 

@@ -1,5 +1,7 @@
 //! Turns a stream's lineage into operators and their tokens.
 
+use std::collections::VecDeque;
+
 use serde_json::{Map, Value};
 
 use super::Plan;
@@ -10,10 +12,24 @@ use crate::{JoinKind, Options, Phase, Stats};
 /// The thread that reads the result. Fragment 1 is the plan itself.
 const MASTER: u64 = 0;
 const FIRST_WORKER: u64 = 2;
+/// Operators below this depth go into subplans. That bounds the indentation, and the stack that it takes to
+/// make, print, parse or drop a plan.
+const MAX_DEPTH: usize = 16;
 
 pub(super) fn plan(lineage: &Lineage, with_figures: bool, limit_for: &dyn Fn(u64) -> u64) -> Plan {
-    let mut describer = Describer { with_figures, limit_for, next_fragment: FIRST_WORKER };
-    describer.node(lineage, Consumer { fragment: MASTER, is_caller: true, sharers: 1 })
+    let mut describer = Describer {
+        with_figures,
+        limit_for,
+        next_fragment: FIRST_WORKER,
+        deferred: VecDeque::new(),
+        subplans: 0,
+    };
+    let mut plan =
+        describer.node(lineage, Consumer { fragment: MASTER, is_caller: true, sharers: 1, depth: 0 });
+    while let Some((lineage, consumer)) = describer.deferred.pop_front() {
+        plan.subplans.push(describer.node(lineage, Consumer { depth: 0, ..consumer }));
+    }
+    plan
 }
 
 /// What takes an operator's rows.
@@ -23,17 +39,29 @@ struct Consumer {
     is_caller: bool,
     /// The joins of the chain that it belongs to.
     sharers: u64,
+    /// The operators from the top of its plan or subplan down to it.
+    depth: usize,
 }
 
 struct Describer<'a> {
     with_figures: bool,
     limit_for: &'a dyn Fn(u64) -> u64,
     next_fragment: u64,
+    /// The subplans that are still to be described, and how many have been numbered.
+    deferred: VecDeque<(&'a Lineage, Consumer)>,
+    subplans: usize,
 }
 
-impl Describer<'_> {
-    fn node(&mut self, lineage: &Lineage, consumer: Consumer) -> Plan {
+impl<'a> Describer<'a> {
+    fn node(&mut self, lineage: &'a Lineage, consumer: Consumer) -> Plan {
         match lineage {
+            Lineage::Join(_) if consumer.depth >= MAX_DEPTH => {
+                self.deferred.push_back((lineage, consumer));
+                self.subplans += 1;
+                let mut plan = Plan::new("SUBPLAN");
+                plan.set("subplan", self.subplans);
+                plan
+            }
             Lineage::Join(join) => self.join(join, consumer),
             Lineage::Scan { name, rows } => {
                 let (mut plan, _) = self.start("SCAN", Some("DAM"), consumer);
@@ -69,10 +97,10 @@ impl Describer<'_> {
             if fragment == MASTER { Value::from("(none)") } else { consumer.fragment.into() },
         );
         plan.set("fragment_type", fragment_type.unwrap_or("master"));
-        (plan, Consumer { fragment, is_caller: false, ..consumer })
+        (plan, Consumer { fragment, is_caller: false, depth: consumer.depth + 1, ..consumer })
     }
 
-    fn join(&mut self, join: &JoinRecord, consumer: Consumer) -> Plan {
+    fn join(&mut self, join: &'a JoinRecord, consumer: Consumer) -> Plan {
         let (options, stats) = (&join.options, join.control.stats());
         let is_parallel = stats.threads > 1;
         let (mut plan, inner) = self.start(&operator_name(options), is_parallel.then_some("ESP"), consumer);

@@ -25,6 +25,9 @@ pub struct Plan {
     pub advice: Vec<String>,
     /// A join's left and right inputs.
     pub children: Vec<Plan>,
+    /// On the root of a deep plan, the parts that its `SUBPLAN` operators stand for, numbered from 1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subplans: Vec<Plan>,
 }
 
 impl Plan {
@@ -69,6 +72,9 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, "", "")
+        self.write(f, "", "")?;
+        (1..)
+            .zip(&self.subplans)
+            .try_for_each(|(number, plan)| plan.write(f, &format!("\nSUBPLAN {number}\n"), ""))
     }
 }

@@ -31,7 +31,7 @@ struct ControlShared {
     holder: Mutex<Option<Weak<dyn Reclaim>>>,
     wakers: Mutex<Vec<Waker>>,
     /// The joins whose output this one reads.
-    feeders: Mutex<Vec<Control>>,
+    feeders: Mutex<Vec<Weak<ControlShared>>>,
 }
 
 impl Control {
@@ -50,9 +50,12 @@ impl Control {
 
     /// Ends the join: every call that would do work fails with [`ErrorKind::Cancelled`] from now on.
     pub fn cancel(&self) {
-        self.cancel_alone();
-        // The reading thread may be inside one of these for a long time.
-        self.0.feeders.lock().iter().for_each(Self::cancel);
+        // The reading thread may be inside a join that feeds this one for a long time.
+        let mut joins = vec![self.clone()];
+        while let Some(join) = joins.pop() {
+            join.cancel_alone();
+            joins.extend(join.0.feeders.lock().iter().filter_map(Weak::upgrade).map(Self));
+        }
     }
 
     /// Leaves the joins that feed this one as they are: their results may still be read by others.
@@ -60,8 +63,8 @@ impl Control {
         self.fail(Error::new(ErrorKind::Cancelled, "the join was cancelled"));
     }
 
-    pub(crate) fn add_feeder(&self, feeder: Self) {
-        self.0.feeders.lock().push(feeder);
+    pub(crate) fn add_feeder(&self, feeder: &Self) {
+        self.0.feeders.lock().push(Arc::downgrade(&feeder.0));
     }
 
     /// Spills on the calling thread until about `bytes` are free, and returns how many are.

@@ -180,6 +180,30 @@ fn advice_names_the_cause() {
 }
 
 #[test]
+fn the_longest_chain_needs_little_stack() {
+    let semi = Options { how: JoinKind::Semi, ..Options::on(["k"]) };
+    let chain = move |tables| {
+        let first = join(table(0..9), table(0..5), &semi)?;
+        (2..tables).try_fold(first, |chain, count| match count % 2 {
+            0 => join(chain, table(0..5), &semi),
+            _ => join(table(0..7), chain, &semi),
+        })
+    };
+    let check = move || {
+        assert!(chain(1025).err().unwrap().to_string().contains("at most 1024 tables"));
+        let mut cancelled = chain(1024).unwrap();
+        cancelled.control().cancel();
+        assert_eq!(cancelled.next_batch().unwrap_err().kind(), keyweld::ErrorKind::Cancelled);
+        let plan = analyzed(chain(1024).unwrap());
+        assert_eq!(plan.figures.as_ref().unwrap().output_rows, 5);
+        assert_eq!(plan.to_string().matches("HASH_SEMI_JOIN").count(), 1023);
+        let json: Value = serde_json::from_str(&plan.to_json()).unwrap();
+        assert_eq!(json["subplans"].as_array().unwrap().len(), 1023 / 16);
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(check).unwrap().join().unwrap();
+}
+
+#[test]
 fn cancelling_a_chain_reaches_the_join_that_is_at_work() {
     let never = Options { condition: Some("left.v < -right.v".into()), ..Options::on(["k"]) };
     let (started, has_started) = std::sync::mpsc::channel();
