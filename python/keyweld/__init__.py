@@ -1,7 +1,7 @@
 """Fast hash joins of Arrow data.
 
 >>> joined = keyweld.join(orders, customers, on="customer_id", how="left")
->>> pyarrow.table(joined)
+>>> joined.to_pandas()
 
 An input is anything with `__arrow_c_stream__` (pyarrow, Polars, pandas and DuckDB objects, or
 another join's result), or an iterable of such things, like a generator of batches.
@@ -10,7 +10,8 @@ another join's result), or an iterable of such things, like a generator of batch
 from keyweld._hierarchy import hierarchy
 from keyweld._inputs import Input
 from keyweld._joins import Table, TableCache, build, join
-from keyweld._native import Batch, Error, Joined, __version__
+from keyweld._native import Batch, Error, __version__
+from keyweld._result import Joined
 
 __all__ = [
     "Batch",

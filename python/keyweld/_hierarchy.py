@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from keyweld import _native
-from keyweld._inputs import Input, streams
-from keyweld._native import Joined
+from keyweld._inputs import Input, open_input
 from keyweld._options import Names, Resources, encode
+from keyweld._result import Joined
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,5 +42,6 @@ def hierarchy(
     """
     described = encode({}, schema=schema)
     query = encode({}, tables=list(tables), how=how, on=on, filter=filter, ordered=ordered, flat=flat)
-    inputs = [streams(given, name) for name, given in tables.items()]
-    return _native.hierarchy(described, query, encode(resources), inputs)
+    inputs = [open_input(given, name) for name, given in tables.items()]
+    native = _native.hierarchy(described, query, encode(resources), [source for source, _ in inputs])
+    return Joined(native, [columns for _, columns in inputs])

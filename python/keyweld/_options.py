@@ -1,4 +1,4 @@
-"""The options' types, and their way to the engine, which checks them."""
+"""The options' types, and their JSON form for the engine, which checks them."""
 
 from __future__ import annotations
 

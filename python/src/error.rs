@@ -16,7 +16,8 @@ pyo3::create_exception!(
 );
 
 thread_local! {
-    /// The exception behind the error that is on its way up this thread, which is the one that reads inputs.
+    /// The Python exception behind the engine error that this thread is returning. Inputs are read on the
+    /// thread that gets the join's error, so the two meet again in `to_python`.
     static CAUSE: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 

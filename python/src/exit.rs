@@ -9,37 +9,37 @@ use pyo3::prelude::*;
 
 use crate::interpreter::on_main_thread;
 
-/// How long the exit waits for readers. A reader waits twice as long for the exit.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long the exit waits for reading threads to pause.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
-/// Calls that may enter an input's code, and do not stand aside.
+/// The threads that are inside `reading` and not paused, and so may be running an input's code.
 static READERS: AtomicIsize = AtomicIsize::new(0);
 
 /// pyarrow aborts if Python ends a thread that is inside one of its readers. So this exit handler
 /// waits until every join is between two reads.
 #[pyfunction]
-pub fn hold_readers(py: Python<'_>) {
+pub fn wait_for_readers(py: Python<'_>) {
     EXITING.store(true, SeqCst);
-    py.detach(|| wait(PATIENCE, || READERS.load(SeqCst) <= 0));
+    py.detach(|| wait(EXIT_TIMEOUT, || READERS.load(SeqCst) <= 0));
 }
 
-/// Runs `work`, which reads inputs and calls `stand_aside` between its reads. It must not hold the GIL.
+/// Runs `work`, which reads inputs and calls `pause_if_exiting` between its reads. It must not hold the GIL.
 pub fn reading<T>(work: impl FnOnce() -> T) -> T {
     READERS.fetch_add(1, SeqCst);
-    stand_aside();
+    pause_if_exiting();
     let result = work();
     READERS.fetch_sub(1, SeqCst);
     result
 }
 
-/// Stops a thread for good if Python exits. It goes on if the exit takes long, as a later exit handler
-/// may be waiting for it.
-pub fn stand_aside() {
+/// Pauses a thread other than the main one while Python exits. If the interpreter is still alive after
+/// a while, the thread resumes, as a later exit handler may be waiting for it. Otherwise it never does.
+pub fn pause_if_exiting() {
     if EXITING.load(SeqCst) && !on_main_thread() {
         READERS.fetch_sub(1, SeqCst);
-        wait(2 * PATIENCE, || !EXITING.load(SeqCst));
-        // SAFETY: any thread may call it at any time.
+        wait(2 * EXIT_TIMEOUT, || !EXITING.load(SeqCst));
+        // SAFETY: `Py_IsInitialized` only reads a flag, and needs neither the GIL nor a live interpreter.
         while unsafe { ffi::Py_IsInitialized() } == 0 {
             std::thread::park();
         }
@@ -48,9 +48,9 @@ pub fn stand_aside() {
     }
 }
 
-fn wait(longest: Duration, until: impl Fn() -> bool) {
+fn wait(timeout: Duration, until: impl Fn() -> bool) {
     let start = Instant::now();
-    while !until() && start.elapsed() < longest {
+    while !until() && start.elapsed() < timeout {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -59,18 +59,18 @@ fn wait(longest: Duration, until: impl Fn() -> bool) {
 ///
 /// Before 3.14, an exiting Python ends daemon threads by unwinding them, and unwinding through Rust
 /// aborts the process. Such a thread sleeps here instead, as it does in later versions.
-pub fn until_exit<T>(work: impl FnOnce() -> T) -> T {
-    struct Sleeper;
-    impl Drop for Sleeper {
+pub fn park_on_exit<T>(work: impl FnOnce() -> T) -> T {
+    struct ParkOnUnwind;
+    impl Drop for ParkOnUnwind {
         fn drop(&mut self) {
             while !std::thread::panicking() {
                 std::thread::park();
             }
         }
     }
-    let sleeper = Sleeper;
+    let guard = ParkOnUnwind;
     let result = work();
-    std::mem::forget(sleeper);
+    std::mem::forget(guard);
     result
 }
 
@@ -78,10 +78,11 @@ pub fn until_exit<T>(work: impl FnOnce() -> T) -> T {
 pub fn call<'py>(function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     type Plain = unsafe extern "C" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
     type MayUnwind = unsafe extern "C-unwind" fn(*mut ffi::PyObject) -> *mut ffi::PyObject;
-    // SAFETY: the two ABIs differ only in allowing an unwind; `black_box` hides PyO3's promise that
-    // there is none. The GIL is held, and the call returns a new reference or sets an exception.
+    // SAFETY: the two ABIs differ only in allowing an unwind, which CPython's C code does allow;
+    // `black_box` keeps the compiler from using PyO3's declaration that it does not. `function` is
+    // bound, so the GIL is held. The call returns a new reference, or NULL with an exception set.
     unsafe {
         let call = std::hint::black_box(std::mem::transmute::<Plain, MayUnwind>(ffi::PyObject_CallNoArgs));
-        Bound::from_owned_ptr_or_err(function.py(), until_exit(|| call(function.as_ptr())))
+        Bound::from_owned_ptr_or_err(function.py(), park_on_exit(|| call(function.as_ptr())))
     }
 }

@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 use serde_json::Value;
 
 use crate::input::Source;
-use crate::joins::raising;
+use crate::joins::{raising, start};
 use crate::options;
-use crate::output::Joined;
+use crate::output::PyJoined;
 
 #[pyfunction]
 pub fn hierarchy(
@@ -15,7 +15,7 @@ pub fn hierarchy(
     query: &str,
     options: &str,
     inputs: Vec<Bound<'_, PyAny>>,
-) -> PyResult<Joined> {
+) -> PyResult<PyJoined> {
     raising(|| {
         let (options, checks) = options::parse(options)?;
         let hierarchy = match serde_json::from_str::<Value>(schema).map_err(refuse)?["schema"].take() {
@@ -26,14 +26,14 @@ pub fn hierarchy(
             serde_json::from_str(query).and_then(serde_json::from_value).map_err(refuse)?;
         let sources = query.tables.iter().zip(&inputs).map(|(name, given)| Source::new(given, name, checks));
         let sources: Vec<Source> = sources.collect::<Result<_>>()?;
-        if sources.iter().any(Source::is_result) {
-            hierarchy.join_listed(&query, &options, sources.iter().map(Source::stand_in).collect())?;
-        }
         let exclusive = sources.iter().filter(|source| source.is_exclusive()).count();
         // An ordered chain reads each input to its end before it opens the next.
         query.ordered |= exclusive > 1;
-        let inputs = sources.into_iter().map(Source::into_input).collect::<Result<_>>()?;
-        Ok(Joined::new(hierarchy.join_listed(&query, &options, inputs)?, exclusive > 0))
+        start(
+            Box::new(move |inputs, options| hierarchy.join_listed(&query, options, inputs)),
+            options,
+            sources,
+        )
     })
 }
 

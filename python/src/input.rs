@@ -3,36 +3,44 @@
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
-use arrow_schema::{ArrowError, Schema, SchemaRef};
+use arrow_schema::{ArrowError, Field, FieldRef, Schema, SchemaRef};
 use keyweld::ffi::{ArrowArrayStream, Checks, ImportedStream, Parking};
-use keyweld::{Error, ErrorKind, Input, Result};
+use keyweld::{Error, ErrorKind, Input, Result, UNTYPED};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::output::{Joined, STREAM, Unread};
+use crate::origin::empty_input;
+use crate::output::{PyJoined, STREAM, SharedJoin};
 use crate::{error, exit, interpreter};
 
 /// An input whose schema is known, and of which no row has been read.
 pub enum Source {
     Streams { input: Input, exclusive: bool },
-    Result(Arc<Unread>),
+    Result(Arc<SharedJoin>),
 }
 
 impl Source {
-    /// From what `_inputs.streams` returns. `name` is for messages.
+    /// From what `_inputs.open_input` returns. `name` is for messages.
     pub fn new(given: &Bound<'_, PyAny>, name: &str, checks: Checks) -> Result<Self> {
-        if let Ok(joined) = given.cast::<Joined>() {
-            return Ok(Self::Result(joined.get().unread()));
+        if let Ok(joined) = given.cast::<PyJoined>() {
+            return Ok(Self::Result(joined.get().shared.clone()));
         }
-        let (first, more, rows, exclusive): (Bound<'_, PyAny>, _, Option<u64>, bool) =
+        let (first, more, rows, exclusive, untyped): (Bound<'_, PyAny>, _, Option<u64>, bool, Vec<usize>) =
             given.extract().map_err(|cause| failure(given.py(), name, cause))?;
         let first = if exclusive { exit::call(&first) } else { Ok(first) };
         let first = first.map_err(|cause| failure(given.py(), name, cause))?;
         let (stream, parking) = (take_stream(&first, name)?, Parking::default());
         let first = ImportedStream::new(stream, name, checks, parking.clone())?;
-        let (schema, current) = (first.schema(), (!exclusive).then_some(first));
-        let reader =
-            Streams { schema, current, more, exclusive, name: name.into(), checks, parking: parking.clone() };
+        let (schema, current) = (with_untyped(first.schema(), &untyped), (!exclusive).then_some(first));
+        let reader = StreamSequence {
+            schema,
+            current,
+            more,
+            exclusive,
+            name: name.into(),
+            checks,
+            parking: parking.clone(),
+        };
         let input = parking.attach(Input::new(reader));
         Ok(Self::Streams { input: rows.into_iter().fold(input, Input::with_rows), exclusive })
     }
@@ -41,7 +49,7 @@ impl Source {
     pub fn is_exclusive(&self) -> bool {
         match self {
             Self::Streams { exclusive, .. } => *exclusive,
-            Self::Result(unread) => unread.exclusive,
+            Self::Result(shared) => shared.exclusive,
         }
     }
 
@@ -50,22 +58,40 @@ impl Source {
         matches!(self, Self::Result(_))
     }
 
+    pub fn schema(&self) -> SchemaRef {
+        match self {
+            Self::Streams { input, .. } => input.schema().clone(),
+            Self::Result(shared) => shared.schema.clone(),
+        }
+    }
+
     /// The same columns with no rows, to try options on.
-    pub fn stand_in(&self) -> Input {
-        let schema = match self {
-            Self::Streams { input, .. } => input.schema(),
-            Self::Result(unread) => &unread.schema,
-        };
-        Input::from_batches(schema.clone(), Vec::new())
+    pub fn without_rows(&self) -> Result<Input> {
+        match self {
+            Self::Streams { .. } => Ok(empty_input(self.schema())),
+            Self::Result(shared) => shared.without_rows(),
+        }
     }
 
     pub fn into_input(self) -> Result<Input> {
         let input = match self {
             Self::Streams { input, .. } => input,
-            Self::Result(unread) => unread.take()?.into(),
+            Self::Result(shared) => shared.take()?.into(),
         };
         Ok(input.with_hook(interpreter::signal_hook()))
     }
+}
+
+/// Marks the text `columns` as holding numbers, so that they compare with numbers by value.
+fn with_untyped(schema: SchemaRef, columns: &[usize]) -> SchemaRef {
+    if columns.is_empty() {
+        return schema;
+    }
+    let mut fields: Vec<Field> = schema.fields().iter().map(|field| Field::clone(field)).collect();
+    for &column in columns {
+        fields[column].metadata_mut().insert(UNTYPED.into(), "true".into());
+    }
+    Arc::new(Schema::new(fields))
 }
 
 fn failure(py: Python<'_>, name: &str, cause: PyErr) -> Error {
@@ -76,12 +102,13 @@ fn take_stream(capsule: &Bound<'_, PyAny>, name: &str) -> Result<ArrowArrayStrea
     let pointer =
         capsule.cast::<PyCapsule>().map_err(PyErr::from).and_then(|c| c.pointer_checked(Some(STREAM)));
     let pointer = pointer.map_err(|cause| failure(capsule.py(), name, cause))?;
-    // SAFETY: a capsule of this name holds a stream, which its consumer moves out.
+    // SAFETY: by the Arrow PyCapsule interface, a capsule of this name points to an `ArrowArrayStream`
+    // for as long as it lives. `from_raw` leaves a released one there, which the capsule's destructor skips.
     Ok(unsafe { ArrowArrayStream::from_raw(pointer.cast().as_ptr()) })
 }
 
 /// Streams that follow each other, such as one for each item of a generator.
-struct Streams {
+struct StreamSequence {
     schema: SchemaRef,
     current: Option<ImportedStream>,
     /// Returns the next stream's capsule, or `None`.
@@ -92,10 +119,10 @@ struct Streams {
     parking: Parking,
 }
 
-impl Streams {
+impl StreamSequence {
     fn read(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = exit::until_exit(|| self.current.as_mut().and_then(Iterator::next)) {
+            if let Some(batch) = exit::park_on_exit(|| self.current.as_mut().and_then(Iterator::next)) {
                 return self.with_own_schema(batch?).map(Some);
             }
             self.current = None;
@@ -117,8 +144,13 @@ impl Streams {
             let stream = ImportedStream::new(stream, &self.name, self.checks, self.parking.clone())?;
             let schema = stream.schema();
             // DuckDB renames a repeated column in the query that gives the schema.
-            let compared = |(name, data_type)| ((!self.exclusive).then_some(name), data_type);
-            if !columns(&schema).map(compared).eq(columns(&self.schema).map(compared)) {
+            let is_same = |(old, new): (&FieldRef, &FieldRef)| {
+                (self.exclusive || old.name() == new.name())
+                    && old.data_type() == new.data_type()
+                    && type_parameters(old) == type_parameters(new)
+            };
+            let (old, new) = (self.schema.fields(), schema.fields());
+            if old.len() != new.len() || !old.iter().zip(new).all(is_same) {
                 let (before, after) = (describe(&self.schema), describe(&schema));
                 return Err(self.refuse(format!("its columns changed from ({before}) to ({after})")));
             }
@@ -142,15 +174,28 @@ impl Streams {
     }
 }
 
-fn columns(schema: &Schema) -> impl Iterator<Item = (&String, &arrow_schema::DataType)> {
-    schema.fields().iter().map(|field| (field.name(), field.data_type()))
+/// The metadata that gives the stored values their meaning, such as the frequency of a pandas period.
+fn type_parameters(field: &Field) -> Option<(&str, &str)> {
+    match field.extension_type_name() {
+        Some(name) => Some((name, field.extension_type_metadata().unwrap_or_default())),
+        None => enum_values(field).map(|values| ("Enum ", values)),
+    }
+}
+
+/// The values of a Polars Enum. Polars reads any other value in such a column as NULL.
+pub fn enum_values(field: &Field) -> Option<&str> {
+    field.metadata().iter().find(|(key, _)| key.starts_with("_PL_ENUM_VALUES")).map(|(_, values)| &**values)
 }
 
 fn describe(schema: &Schema) -> String {
-    columns(schema).map(|(name, data_type)| format!("{name:?}: {data_type}")).collect::<Vec<_>>().join(", ")
+    let columns = schema.fields().iter().map(|field| match type_parameters(field) {
+        Some((name, parameters)) => format!("{:?}: {name}{parameters}", field.name()),
+        None => format!("{:?}: {}", field.name(), field.data_type()),
+    });
+    columns.collect::<Vec<_>>().join(", ")
 }
 
-impl Drop for Streams {
+impl Drop for StreamSequence {
     /// Closes a generator now. Without the GIL, PyO3 would put that off.
     fn drop(&mut self) {
         if let Some(more) = self.more.take() {
@@ -159,7 +204,7 @@ impl Drop for Streams {
     }
 }
 
-impl Iterator for Streams {
+impl Iterator for StreamSequence {
     type Item = Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -167,7 +212,7 @@ impl Iterator for Streams {
     }
 }
 
-impl RecordBatchReader for Streams {
+impl RecordBatchReader for StreamSequence {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -1,21 +1,26 @@
 //! The calls that start a join or build a table. `_joins.py` documents them.
 
+use std::sync::Arc;
+
+use arrow_schema::{Schema, SchemaRef};
 use keyweld::ffi::Checks;
-use keyweld::{BuiltTable, Result, Side};
+use keyweld::{BuiltTable, Error, ErrorKind, Input, JoinKind, Options, Result, Side, TableCache};
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::error::{from_python, to_python};
-use crate::input::Source;
-use crate::output::{Joined, stats_dict};
+use crate::input::{Source, enum_values};
+use crate::origin::{Call, Planner, without_files};
+use crate::output::{PyJoined, stats_json};
 use crate::{exit, interpreter, options};
 
 /// Runs `work`, and raises its error.
 pub fn raising<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
-    work().inspect(|_| interpreter::pass_on_interrupt()).map_err(to_python)
+    work().inspect(|_| interpreter::raise_interrupt_later()).map_err(to_python)
 }
 
 #[pyfunction]
-pub fn join(options: &str, left: &Bound<'_, PyAny>, right: &Bound<'_, PyAny>) -> PyResult<Joined> {
+pub fn join(options: &str, left: &Bound<'_, PyAny>, right: &Bound<'_, PyAny>) -> PyResult<PyJoined> {
     raising(|| {
         let (mut options, checks) = options::parse(options)?;
         let (left, right) = (Source::new(left, "left", checks)?, Source::new(right, "right", checks)?);
@@ -23,74 +28,139 @@ pub fn join(options: &str, left: &Bound<'_, PyAny>, right: &Bound<'_, PyAny>) ->
             // With a side given, it is read to its end before the other is opened.
             options.build.get_or_insert(Side::Right);
         }
-        if left.is_result() || right.is_result() {
-            // A refused call must not use up an earlier result.
-            keyweld::join(left.stand_in(), right.stand_in(), &options)?;
+        if options.how == JoinKind::Full {
+            check_enum_keys(&left.schema(), &right.schema(), &options.on)?;
         }
-        let exclusive = left.is_exclusive() || right.is_exclusive();
-        Ok(Joined::new(keyweld::join(left.into_input()?, right.into_input()?, &options)?, exclusive))
+        let planner = |inputs, options: &Options| {
+            let [left, right] = pair(inputs);
+            keyweld::join(left, right, options)
+        };
+        start(Box::new(planner), options, vec![left, right])
     })
+}
+
+/// A full join's key has values of both sides under the left's Enum, where Polars would lose the right's.
+fn check_enum_keys<'a>(
+    left: &Schema,
+    right: &Schema,
+    keys: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    let loses_values = |key: &&String| match (left.fields().find(key), right.fields().find(key)) {
+        (Some((_, left)), Some((_, right))) => {
+            left.data_type() == right.data_type()
+                && enum_values(left).is_some_and(|values| Some(values) != enum_values(right))
+        }
+        _ => false,
+    };
+    let Some(key) = keys.into_iter().find(loses_values) else { return Ok(()) };
+    let advice = "use left_on and right_on, which keep both columns";
+    Err(Error::new(ErrorKind::Invalid, format!("the key {key:?} is a different Enum on each side; {advice}")))
+}
+
+/// The lazy result of `planner` on `sources`.
+pub fn start(planner: Planner, options: Options, sources: Vec<Source>) -> Result<PyJoined> {
+    if sources.iter().any(Source::is_result) {
+        // A refused call must not use up an earlier result.
+        planner(sources.iter().map(Source::without_rows).collect::<Result<_>>()?, &options)?;
+    }
+    let schemas = sources.iter().map(Source::schema).collect();
+    let exclusive = sources.iter().any(Source::is_exclusive);
+    let joined = planner(sources.into_iter().map(Source::into_input).collect::<Result<_>>()?, &options)?;
+    Ok(PyJoined::new(joined, exclusive, Call { planner, options, schemas }))
+}
+
+fn pair(inputs: Vec<Input>) -> [Input; 2] {
+    inputs.try_into().ok().expect("a join has two inputs")
 }
 
 #[pyfunction]
-pub fn build(py: Python<'_>, options: &str, right: &Bound<'_, PyAny>) -> PyResult<Table> {
+pub fn build(py: Python<'_>, options: &str, right: &Bound<'_, PyAny>) -> PyResult<PyTable> {
     raising(|| {
         let (options, checks) = options::parse(options)?;
         let right = Source::new(right, "right", checks)?;
-        py.detach(|| {
+        let schema = right.schema();
+        let table = py.detach(|| {
             if right.is_result() {
-                keyweld::build(right.stand_in(), &options)?;
+                // A refused call must not use up an earlier result.
+                keyweld::build(right.without_rows()?, &options)?;
             }
-            exit::reading(|| keyweld::build(right.into_input()?, &options)).map(Table)
-        })
+            exit::reading(|| keyweld::build(right.into_input()?, &options))
+        })?;
+        Ok(PyTable { table, schema, options: Arc::new(without_files(&options)) })
     })
 }
 
-#[pyclass(frozen, module = "keyweld._native")]
-pub struct Table(BuiltTable);
+#[pyclass(frozen, name = "Table", module = "keyweld._native")]
+pub struct PyTable {
+    table: BuiltTable,
+    /// Its input's schema and its options, with which a probe can be planned again.
+    schema: SchemaRef,
+    options: Arc<Options>,
+}
 
 #[pymethods]
-impl Table {
-    fn probe(&self, options: &str, left: &Bound<'_, PyAny>) -> PyResult<Joined> {
+impl PyTable {
+    fn probe(&self, options: &str, left: &Bound<'_, PyAny>) -> PyResult<PyJoined> {
         raising(|| {
             let (options, checks) = options::parse(options)?;
             let left = Source::new(left, "left", checks)?;
-            if left.is_result() {
-                self.0.probe(left.stand_in(), &options)?;
+            // A probe that names no left keys shares the table's.
+            if options.how == JoinKind::Full && options.left_on.is_empty() {
+                let keys = [&options.on, &self.options.on, &self.options.right_on].into_iter().flatten();
+                check_enum_keys(&left.schema(), &self.schema, keys)?;
             }
-            let exclusive = left.is_exclusive();
-            Ok(Joined::new(self.0.probe(left.into_input()?, &options)?, exclusive))
+            if left.is_result() {
+                // A refused call must not use up an earlier result.
+                self.table.probe(left.without_rows()?, &options)?;
+            }
+            let (schemas, exclusive) = (vec![left.schema(), self.schema.clone()], left.is_exclusive());
+            let joined = self.table.probe(left.into_input()?, &options)?;
+            let built_with = self.options.clone();
+            let planner = move |inputs, options: &Options| {
+                let [left, right] = pair(inputs);
+                keyweld::build(right, &built_with)?.probe(left, options)
+            };
+            Ok(PyJoined::new(joined, exclusive, Call { planner: Box::new(planner), options, schemas }))
         })
     }
 
-    #[getter]
-    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        stats_dict(py, || self.0.stats())
+    fn stats(&self, py: Python<'_>) -> PyResult<String> {
+        stats_json(&py.detach(|| self.table.stats()))
     }
 }
 
-#[pyclass(frozen, module = "keyweld._native")]
-pub struct TableCache {
-    cache: keyweld::TableCache,
+#[pyclass(frozen, name = "TableCache", module = "keyweld._native")]
+pub struct PyTableCache {
+    cache: TableCache,
+    options: Arc<Options>,
     checks: Checks,
+    /// The schema of the cached table's input.
+    schema: Mutex<Option<SchemaRef>>,
 }
 
 #[pymethods]
-impl TableCache {
+impl PyTableCache {
     #[new]
     fn new(options: &str) -> PyResult<Self> {
         let (options, checks) = options::parse(options).map_err(to_python)?;
-        Ok(Self { cache: keyweld::TableCache::new(options), checks })
+        let kept = Arc::new(without_files(&options));
+        Ok(Self { cache: TableCache::new(options), options: kept, checks, schema: Mutex::default() })
     }
 
-    fn get(&self, py: Python<'_>, values: Vec<(String, String)>, right: Py<PyAny>) -> PyResult<Table> {
+    fn get(&self, py: Python<'_>, values: Vec<(String, String)>, right: Py<PyAny>) -> PyResult<PyTable> {
         let open = |py: Python<'_>| {
             let given =
                 exit::call(right.bind(py)).map_err(|cause| from_python(py, "the right input", cause))?;
             Source::new(&given, "right", self.checks)?.into_input()
         };
-        raising(|| {
-            py.detach(|| exit::reading(|| self.cache.get(&values, || interpreter::attached(open)))).map(Table)
-        })
+        let get = || {
+            let mut schema = self.schema.lock();
+            let table = self.cache.get(&values, || {
+                interpreter::attached(open).inspect(|input| *schema = Some(input.schema().clone()))
+            })?;
+            let schema = schema.clone().expect("a table has been built");
+            Ok(PyTable { table, schema, options: self.options.clone() })
+        };
+        raising(|| py.detach(|| exit::reading(get)))
     }
 }

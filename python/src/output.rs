@@ -1,181 +1,207 @@
-//! A join's result, as Python objects.
+//! A join's result, as Python objects. `_result.py` wraps and documents them.
 
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::{RecordBatch, RecordBatchReader};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 use keyweld::ffi::{export_batch, export_schema, export_stream};
-use keyweld::{Control, Error, ErrorKind, Explainer, Result, Stats};
+use keyweld::{Control, Error, ErrorKind, Explainer, Input, Joined, Result, Stats};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::error::to_python;
+use crate::origin::{Call, Origin};
 use crate::{exit, interpreter};
 
 pub const STREAM: &CStr = c"arrow_array_stream";
-/// Only the main thread hears Ctrl-C. A library that reads on another gets an empty batch this often, so that it can stop.
-const LONGEST_SILENCE: Duration = Duration::from_millis(250);
+/// Only the main thread gets Ctrl-C. A library that reads on another thread gets an empty batch after
+/// this long without rows, which is its chance to stop.
+const MAX_WAIT: Duration = Duration::from_millis(250);
 
 /// A join that any number of exports share, until the first of them to read takes it.
-pub struct Unread {
-    joined: Mutex<Option<keyweld::Joined>>,
+pub struct SharedJoin {
+    joined: Mutex<Option<Joined>>,
     pub schema: SchemaRef,
     /// It has an input that cannot be open at the same time as another such input.
     pub exclusive: bool,
 }
 
-impl Unread {
-    pub fn take(&self) -> Result<keyweld::Joined> {
+impl SharedJoin {
+    pub fn take(&self) -> Result<Joined> {
         self.joined.lock().take().ok_or_else(already_read)
+    }
+
+    /// Its columns with no rows.
+    pub fn without_rows(&self) -> Result<Input> {
+        self.joined.lock().as_ref().map(Joined::without_rows).ok_or_else(already_read)
     }
 }
 
 fn already_read() -> Error {
-    let advice = "join again, or keep its rows with pyarrow.table(result)";
+    let advice = "join again, or keep its rows with to_arrow(), to_pandas() or to_polars()";
     Error::new(ErrorKind::State, format!("this result has already been read; {advice}"))
 }
 
-struct Reader {
-    unread: Arc<Unread>,
-    joined: Option<keyweld::Joined>,
+struct Cursor {
+    shared: Arc<SharedJoin>,
+    joined: Option<Joined>,
 }
 
-impl Reader {
+impl Cursor {
     fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
         let joined = match &mut self.joined {
             Some(joined) => joined,
-            None => self.joined.insert(self.unread.take()?),
+            None => self.joined.insert(self.shared.take()?),
         };
-        // An interrupt that came as the join was ending did not stop it.
-        exit::reading(|| joined.next_batch_by(deadline)).inspect(|_| interpreter::pass_on_interrupt())
+        // An interrupt that came as the join was ending did not stop it, and is still due.
+        exit::reading(|| joined.next_batch_by(deadline)).inspect(|_| interpreter::raise_interrupt_later())
     }
 }
 
-/// The result of a join: a lazy Arrow stream that can be read once.
-///
-/// Pass it to `pyarrow.table`, `polars.DataFrame`, `pandas.DataFrame.from_arrow`, DuckDB or another join.
-#[pyclass(frozen, module = "keyweld")]
-pub struct Joined {
-    unread: Arc<Unread>,
+/// Each method that hands out rows takes the `pandas` entry of their schema's metadata.
+#[pyclass(frozen, name = "Joined", module = "keyweld._native")]
+pub struct PyJoined {
+    pub shared: Arc<SharedJoin>,
     control: Control,
     explainer: Explainer,
+    call: Call,
 }
 
-impl Joined {
-    pub fn new(joined: keyweld::Joined, exclusive: bool) -> Self {
+impl PyJoined {
+    pub fn new(joined: Joined, exclusive: bool, call: Call) -> Self {
         let (schema, control, explainer) = (joined.schema(), joined.control(), joined.explainer());
-        Self {
-            unread: Arc::new(Unread { joined: Mutex::new(Some(joined)), schema, exclusive }),
-            control,
-            explainer,
-        }
+        let shared = Arc::new(SharedJoin { joined: Mutex::new(Some(joined)), schema, exclusive });
+        Self { shared, control, explainer, call }
     }
 
-    pub fn unread(&self) -> Arc<Unread> {
-        self.unread.clone()
-    }
-
-    fn reader(&self) -> PyResult<Reader> {
-        let is_unread = self.unread.joined.lock().is_some();
+    fn cursor(&self) -> PyResult<Cursor> {
+        let is_unread = self.shared.joined.lock().is_some();
         is_unread
-            .then(|| Reader { unread: self.unread(), joined: None })
+            .then(|| Cursor { shared: self.shared.clone(), joined: None })
             .ok_or_else(|| to_python(already_read()))
+    }
+
+    fn schema_with(&self, pandas: Option<String>) -> SchemaRef {
+        let schema = &self.shared.schema;
+        let Some(pandas) = pandas else { return schema.clone() };
+        Arc::new(Schema::new_with_metadata(schema.fields().clone(), [("pandas".into(), pandas)].into()))
     }
 }
 
 #[pymethods]
-impl Joined {
-    /// The Arrow PyCapsule interface. It may be called any number of times until a batch is read.
-    #[pyo3(signature = (requested_schema = None))]
-    fn __arrow_c_stream__<'py>(
-        &self,
-        py: Python<'py>,
-        requested_schema: Option<Bound<'py, PyAny>>,
-    ) -> PyResult<Bound<'py, PyCapsule>> {
-        // The interface lets a producer keep its own schema.
-        drop(requested_schema);
-        let mut reader = self.reader()?;
+impl PyJoined {
+    fn stream<'py>(&self, py: Python<'py>, pandas: Option<String>) -> PyResult<Bound<'py, PyCapsule>> {
+        let mut cursor = self.cursor()?;
         let next = move || {
-            let deadline = (!interpreter::on_main_thread()).then(|| Instant::now() + LONGEST_SILENCE);
-            interpreter::detached(|| reader.next(deadline)).inspect_err(|_| interpreter::pass_on_interrupt())
+            let deadline = (!interpreter::on_main_thread()).then(|| Instant::now() + MAX_WAIT);
+            interpreter::detached(|| cursor.next(deadline))
+                .inspect_err(|_| interpreter::raise_interrupt_later())
         };
-        PyCapsule::new_with_value(py, export_stream(self.unread.schema.clone(), next), STREAM)
+        PyCapsule::new_with_value(py, export_stream(self.schema_with(pandas), next), STREAM)
     }
 
-    /// The Arrow PyCapsule interface, for `pyarrow.schema(result)`.
-    fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        schema_capsule(py, &self.unread.schema)
+    fn schema<'py>(&self, py: Python<'py>, pandas: Option<String>) -> PyResult<Bound<'py, PyCapsule>> {
+        schema_capsule(py, &self.schema_with(pandas))
     }
 
-    /// Reads the result batch by batch. A failure is raised as `keyweld.Error`.
-    fn batches(&self) -> PyResult<Batches> {
-        Ok(Batches(Mutex::new(self.reader()?)))
+    fn batches(&self, pandas: Option<String>) -> PyResult<BatchIterator> {
+        Ok(BatchIterator { cursor: Mutex::new(self.cursor()?), schema: self.schema_with(pandas) })
     }
 
-    /// Ends the join with an error for its reader. Any thread may call it.
+    /// Runs the join to its end, and returns a stream of its batches, which can no longer fail.
+    fn read_all<'py>(&self, py: Python<'py>, pandas: Option<String>) -> PyResult<Bound<'py, PyCapsule>> {
+        let mut cursor = self.cursor()?;
+        let read = move || std::iter::from_fn(|| cursor.next(None).transpose()).collect();
+        stream_capsule(py, self.schema_with(pandas), py.detach::<Result<_>, _>(read).map_err(to_python)?)
+    }
+
     fn cancel(&self) {
         self.control.cancel();
     }
 
-    /// The names of the output columns.
-    #[getter]
-    fn columns(&self) -> Vec<&str> {
-        self.unread.schema.fields().iter().map(|field| field.name().as_str()).collect()
+    fn names(&self) -> Vec<&str> {
+        self.shared.schema.fields().iter().map(|field| field.name().as_str()).collect()
     }
 
-    /// The figures so far, and the settings really used. Complete once the stream has ended.
-    #[getter]
-    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        stats_dict(py, || self.explainer.stats())
+    /// For each integer or Boolean column, the name of pandas' nullable dtype for it.
+    fn nullable_dtypes(&self) -> Vec<Option<String>> {
+        let name = |data_type: &DataType| match data_type {
+            DataType::Boolean => Some("boolean".into()),
+            _ => data_type.is_integer().then(|| data_type.to_string()),
+        };
+        self.shared.schema.fields().iter().map(|field| name(field.data_type())).collect()
     }
 
-    /// The plan as a text tree, or as JSON text. It runs nothing.
-    ///
-    /// With `analyze` it has the figures so far and advice, so read the result first.
-    #[pyo3(signature = (*, analyze = false, json = false))]
+    /// The number of columns of each input.
+    fn input_widths(&self) -> Vec<usize> {
+        self.call.schemas.iter().map(|schema| schema.fields().len()).collect()
+    }
+
+    fn origins(&self, may_be_null: Vec<bool>) -> PyResult<Vec<Origin>> {
+        self.call.origins(&may_be_null).map_err(to_python)
+    }
+
+    fn stats(&self, py: Python<'_>) -> PyResult<String> {
+        stats_json(&py.detach(|| self.explainer.stats()))
+    }
+
     fn explain(&self, py: Python<'_>, analyze: bool, json: bool) -> String {
-        let plan = py.detach(|| if analyze { self.explainer.analyze() } else { self.explainer.explain() });
-        if json { plan.to_json() } else { plan.to_string() }
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<keyweld.Joined {:?}>", self.columns())
+        py.detach(|| {
+            let plan = if analyze { self.explainer.analyze() } else { self.explainer.explain() };
+            if json { plan.to_json() } else { plan.to_string() }
+        })
     }
 }
 
-pub fn stats_dict<'py>(py: Python<'py>, stats: impl FnOnce() -> Stats + Send) -> PyResult<Bound<'py, PyAny>> {
-    let json = serde_json::to_string(&py.detach(stats));
-    let json = json.map_err(|cause| to_python(Error::new(ErrorKind::Internal, cause.to_string())))?;
-    py.import("json")?.call_method1("loads", (json,))
+pub fn stats_json(stats: &Stats) -> PyResult<String> {
+    serde_json::to_string(stats)
+        .map_err(|cause| to_python(Error::new(ErrorKind::Internal, cause.to_string())))
 }
 
 fn schema_capsule<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Bound<'py, PyCapsule>> {
     PyCapsule::new_with_value(py, export_schema(schema).map_err(to_python)?, c"arrow_schema")
 }
 
-#[pyclass(frozen, module = "keyweld")]
-struct Batches(Mutex<Reader>);
+fn stream_capsule(
+    py: Python<'_>,
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
+) -> PyResult<Bound<'_, PyCapsule>> {
+    let mut batches = batches.into_iter();
+    PyCapsule::new_with_value(py, export_stream(schema, move || Ok(batches.next())), STREAM)
+}
+
+#[pyclass(frozen, module = "keyweld._native")]
+struct BatchIterator {
+    cursor: Mutex<Cursor>,
+    schema: SchemaRef,
+}
 
 #[pymethods]
-impl Batches {
+impl BatchIterator {
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
-    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Batch>> {
-        Ok(py.detach(|| self.0.lock().next(None)).map_err(to_python)?.map(Batch))
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<PyBatch>> {
+        let batch = py.detach(|| self.cursor.lock().next(None)).map_err(to_python)?;
+        Ok(batch.map(|batch| PyBatch { batch, schema: self.schema.clone() }))
     }
 }
 
 /// Some rows of a result. Pass it to `pyarrow.record_batch` or `polars.DataFrame`.
-#[pyclass(frozen, module = "keyweld")]
-pub struct Batch(RecordBatch);
+#[pyclass(frozen, name = "Batch", module = "keyweld")]
+pub struct PyBatch {
+    batch: RecordBatch,
+    /// The batch's schema, with metadata for pandas.
+    schema: SchemaRef,
+}
 
 #[pymethods]
-impl Batch {
+impl PyBatch {
     /// The Arrow PyCapsule interface.
     #[pyo3(signature = (requested_schema = None))]
     fn __arrow_c_array__<'py>(
@@ -183,9 +209,10 @@ impl Batch {
         py: Python<'py>,
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<(Bound<'py, PyCapsule>, Bound<'py, PyCapsule>)> {
+        // The interface lets a producer keep its own schema.
         drop(requested_schema);
-        let array = PyCapsule::new_with_value(py, export_batch(self.0.clone()), c"arrow_array")?;
-        Ok((schema_capsule(py, self.0.schema_ref())?, array))
+        let array = PyCapsule::new_with_value(py, export_batch(self.batch.clone()), c"arrow_array")?;
+        Ok((schema_capsule(py, &self.schema)?, array))
     }
 
     /// The Arrow PyCapsule interface.
@@ -196,11 +223,10 @@ impl Batch {
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
-        let mut batch = Some(self.0.clone());
-        PyCapsule::new_with_value(py, export_stream(self.0.schema(), move || Ok(batch.take())), STREAM)
+        stream_capsule(py, self.schema.clone(), vec![self.batch.clone()])
     }
 
     fn __len__(&self) -> usize {
-        self.0.num_rows()
+        self.batch.num_rows()
     }
 }

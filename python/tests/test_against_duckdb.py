@@ -31,7 +31,7 @@ def db() -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 def check(db: duckdb.DuckDBPyConnection, case: Case) -> dict[str, object]:
-    """Returns the join's figures."""
+    """Returns the join's stats."""
     reference = Reference(db, case)
     joined = case.start()
     if case.how == "single" and reference.has_second_match():

@@ -145,3 +145,50 @@ def test_exit_while_a_generator_is_stuck():
         np.slow_exit = SlowExit()
     """
     assert run(script) == ""
+
+
+def test_the_longest_chain_on_a_small_stack():
+    script = """
+        import json
+        few = keys.slice(0, 3)
+        def check():
+            joined = few
+            for _ in range(1023):
+                joined = keyweld.join(joined, few, on="k")
+            try:
+                keyweld.join(joined, few, on="k")
+            except keyweld.Error as error:
+                print("at most 1024 tables" in str(error))
+            print(joined.to_arrow().num_rows, joined.stats["output_rows"])
+            print(joined.explain().count("HASH_JOIN"), len(json.loads(joined.explain(analyze=True, json=True))["subplans"]))
+        threading.stack_size(256 << 10)
+        threading.Thread(target=check).start()
+    """
+    assert run(script).split() == ["True", "3", "3", "1023", "63"]
+
+
+def test_tables_built_from_probes_of_the_last_have_no_limit():
+    few = pa.table({"k": [1, 2]})
+    table = keyweld.build(few, on="k")
+    for _ in range(1100):
+        table = keyweld.build(table.probe(table.probe(few)), on="k")
+    joined = table.probe(few)
+    assert joined.explain().count("HASH_JOIN") < 256
+    assert joined.to_arrow().num_rows == 2
+
+
+def test_a_chain_through_other_streams_has_the_same_limit():
+    script = """
+        few = keys.slice(0, 3)
+        def rows(tables):
+            joined = few
+            for _ in range(tables - 1):
+                joined = pa.RecordBatchReader.from_stream(keyweld.join(joined, few, on="k"))
+            return joined.read_all().num_rows
+        print(rows(1024))
+        try:
+            rows(1025)
+        except OSError as error:
+            print("at most 1024 tables" in str(error))
+    """
+    assert run(script).split() == ["3", "True"]
