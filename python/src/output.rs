@@ -95,8 +95,11 @@ impl PyJoined {
 impl PyJoined {
     fn stream<'py>(&self, py: Python<'py>, pandas: Option<String>) -> PyResult<Bound<'py, PyCapsule>> {
         let mut cursor = self.cursor()?;
+        let mut has_other_readers = false;
         let next = move || {
-            let deadline = (!interpreter::on_main_thread()).then(|| Instant::now() + MAX_WAIT);
+            // A library with threads of its own may take the signal itself, and then read on the main thread as well.
+            has_other_readers |= !interpreter::on_main_thread();
+            let deadline = has_other_readers.then(|| Instant::now() + MAX_WAIT);
             interpreter::detached(|| cursor.next(deadline))
                 .inspect_err(|_| interpreter::raise_interrupt_later())
         };
