@@ -60,13 +60,13 @@ pub(super) fn format(values: &dyn Array) -> Result<StringArray> {
     }
 }
 
-/// Lets `write` use `?` on both kinds of error.
-type Written = std::result::Result<(), Box<dyn std::error::Error>>;
+/// Holds the errors of both Arrow and `std::fmt`.
+type WriteResult = std::result::Result<(), Box<dyn std::error::Error>>;
 
 /// Calls `write` for each row that is not NULL.
 fn each_value(
     values: &dyn Array,
-    mut write: impl FnMut(usize, &mut StringBuilder) -> Written,
+    mut write: impl FnMut(usize, &mut StringBuilder) -> WriteResult,
 ) -> Result<StringArray> {
     let nulls = values.logical_nulls();
     let mut text = StringBuilder::with_capacity(values.len(), 8 * values.len());
@@ -141,7 +141,7 @@ fn instants(values: &dyn Array) -> Result<StringArray> {
 }
 
 /// An instant beyond Arrow's calendar, such as DuckDB's `infinity`, by way of the same day of a year near ours.
-fn write_distant(nanos: i128, with_time: bool, out: &mut StringBuilder) -> Written {
+fn write_distant(nanos: i128, with_time: bool, out: &mut StringBuilder) -> WriteResult {
     const CYCLE_SECONDS: i128 = DAYS_PER_CYCLE * SECONDS_PER_DAY;
     let seconds = nanos.div_euclid(NANOS_PER_SECOND);
     let near = timestamp_s_to_datetime(seconds.rem_euclid(CYCLE_SECONDS) as i64).ok_or("no such date")?;
@@ -151,7 +151,7 @@ fn write_distant(nanos: i128, with_time: bool, out: &mut StringBuilder) -> Writt
     write_fraction(nanos.rem_euclid(NANOS_PER_SECOND), out)
 }
 
-fn write_fraction(nanos: i128, out: &mut StringBuilder) -> Written {
+fn write_fraction(nanos: i128, out: &mut StringBuilder) -> WriteResult {
     Ok(out.write_str(format!(".{nanos:09}").trim_end_matches('0').trim_end_matches('.'))?)
 }
 

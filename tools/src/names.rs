@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use arrow_schema::Fields;
+use arrow_schema::{FieldRef, Fields};
 
 /// An empty name becomes `column` and its number, and a repeated one gets `_2`, `_3` and so on.
 /// A name that is free is never taken from its column.
@@ -29,7 +29,11 @@ pub fn unique(names: &[impl AsRef<str>]) -> Vec<String> {
 /// `fields` with [`unique`] names.
 pub fn unique_fields(fields: &Fields) -> Fields {
     let names = unique(&Vec::from_iter(fields.iter().map(|field| field.name())));
-    fields.iter().zip(names).map(|(field, name)| Arc::new(field.as_ref().clone().with_name(name))).collect()
+    let renamed = |(field, name): (&FieldRef, String)| match *field.name() == name {
+        true => field.clone(),
+        false => Arc::new(field.as_ref().clone().with_name(name)),
+    };
+    fields.iter().zip(names).map(renamed).collect()
 }
 
 /// Whether two names are the same but for case and outer spaces.

@@ -329,6 +329,8 @@ def test_uuids_match_their_text():
     many = ", ".join(f"'{uuid.UUID(int=number)}'" for number in range(20))
     for condition, ids in [(f"v = '{UUIDS[1]}'", "1"), (f"v > '{UUIDS[0]}'", "12"), ("v < '56'", "01"), (f"v IN ({many})", "0")]:
         assert copy("t.parquet", "--filter", condition, "--select", "id").split() == ["id", *ids]
+    pq.write_table(pa.table({"v": UUIDS[1:]}), "text.parquet")
+    assert join("t.parquet", "text.parquet", "--on", "v", "--types", "v=text", "--select", "id") == "id\n1\n2\n"
     Path("u.csv").write_text("v\n00\nnone\n")
     assert "u.csv, line 3" in run("t.parquet", "u.csv", "--on", "v").stderr
 

@@ -8,9 +8,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_cast::display::FormatOptions;
 use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{DataType, Field};
+use arrow_schema::extension::Uuid;
+use arrow_schema::{DataType, Field, FieldRef};
 
-use super::json::{JSON_STRINGS, JSON_TEXT, is_json_text, stored_type};
+use super::json::{JSON_TEXT, is_json_text, stored_type};
 use crate::nested::decoded;
 
 /// Makes a cast fail where it would give NULL.
@@ -22,6 +23,8 @@ pub struct Column {
     /// The file's column. Without one, nothing is decoded and every value is NULL.
     pub from: Option<usize>,
     pub conversion: Conversion,
+    /// The field as the file has it.
+    stored: FieldRef,
     /// What the file's column holds, if it is from JSON Lines.
     json: Option<JsonValues>,
     /// Whether the user or the plan has chosen the column's type.
@@ -43,12 +46,18 @@ pub struct Conversion {
 }
 
 impl Column {
-    pub(super) fn new(at: usize, field: &Field) -> Self {
-        let mut field = field.clone();
-        let strings = field.metadata_mut().remove(JSON_STRINGS).map(|_| JsonValues::Strings);
-        field.metadata_mut().shrink_to_fit();
-        let json = strings.or_else(|| number_type(&field).map(JsonValues::Numbers));
-        Self { field, from: Some(at), conversion: Conversion::default(), json, has_chosen_type: false }
+    /// `is_from_text` says that the file is CSV or JSON Lines.
+    pub(super) fn new(at: usize, stored: &FieldRef, is_from_text: bool) -> Self {
+        // The text of CSV is marked as untyped, and that of other JSON values as JSON.
+        let is_strings = is_from_text && stored.data_type().is_string() && stored.metadata().is_empty();
+        Self {
+            field: Field::clone(stored),
+            from: Some(at),
+            conversion: Conversion::default(),
+            stored: stored.clone(),
+            json: number_type(stored).map(JsonValues::Numbers).or(is_strings.then_some(JsonValues::Strings)),
+            has_chosen_type: false,
+        }
     }
 
     /// The narrowest type that holds this column's JSON numbers, unless it was given a type.
@@ -114,7 +123,15 @@ impl Column {
         if self.conversion == Conversion::default() && values.data_type() == wanted && !unquotes {
             return Ok(values.clone());
         }
-        let mut text = cast_with_options(values, &DataType::Utf8, &STRICT)?;
+        let mut text: ArrayRef = match decoded(values.data_type()) {
+            _ if self.stored.has_valid_extension_type::<Uuid>() => {
+                Arc::new(keyweld::format_text(values, &self.stored)?)
+            }
+            DataType::FixedSizeBinary(_) => {
+                cast_with_options(&arrow_cast::cast(values, &DataType::Binary)?, &DataType::Utf8, &STRICT)?
+            }
+            _ => cast_with_options(values, &DataType::Utf8, &STRICT)?,
+        };
         if unquotes && memchr::memchr(b'"', text.as_string::<i32>().value_data()).is_some() {
             let numbers = text.as_string::<i32>().iter().map(|number| Some(number?.trim_matches('"')));
             text = Arc::new(numbers.collect::<StringArray>());

@@ -112,7 +112,11 @@ impl Source {
 
     /// Every column as it is in the file.
     pub fn columns(&self) -> Vec<Column> {
-        self.fields.iter().enumerate().map(|(at, field)| Column::new(at, field)).collect()
+        self.fields
+            .iter()
+            .enumerate()
+            .map(|(at, field)| Column::new(at, field, self.decoder.is_text()))
+            .collect()
     }
 
     /// Where `value` stands in the file, for a message.

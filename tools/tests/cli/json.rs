@@ -66,3 +66,16 @@ fn deep_nesting_passes_through() {
     let left = format!("{{\"id\":1,\"v\":{}{}}}\n", "[".repeat(200_000), "]".repeat(200_000));
     assert!(pair(&left, "{\"id\":1}").ok(&format!("{JOIN} --output-format jsonl")) == left);
 }
+
+#[test]
+fn nan_and_the_infinities_are_floats_among_numbers() {
+    let folder = pair("{\"id\":0.5}\n{\"id\":\"NaN\"}\n{\"id\":\"-inf\"}\n", "{\"id\":0.50}\n{\"id\":2}\n");
+    assert_eq!(
+        folder.ok(&format!("{JOIN} --how anti --output-format jsonl")),
+        "{\"id\":\"NaN\"}\n{\"id\":\"-inf\"}\n"
+    );
+    folder.ok(&format!("{JOIN} --how full -o o.parquet"));
+    assert_eq!(folder.ok("keyweld join o.parquet l.jsonl --on id"), "id\n0.5\nNaN\n-inf\n");
+    folder.ok("keyweld join r.jsonl o.parquet --on id -o o.arrow");
+    assert_eq!(folder.ok("keyweld join o.arrow r.jsonl --on id --select ''"), "rows\n2\n");
+}

@@ -188,7 +188,8 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
     let numbers = || Arc::new(Int64Array::from(vec![Some(0), None])) as ArrayRef;
     let lists = cast(&numbers(), &"List(Dictionary(Int8, Int64))".parse().unwrap()).unwrap();
     let coded_lists = DictionaryArray::new(Int8Array::from(vec![Some(0), None]), lists);
-    let cases: [(ArrayRef, &[&str], &str); 6] = [
+    let cases: [(ArrayRef, &[&str], &str); 7] = [
+        (numbers(), &["List(Int64)", "ListView(Int64)"], "List(Int64, field: 'element')"),
         (numbers(), &["Timestamp(s)", "List(Timestamp(s))"], "List(Timestamp(ms), field: 'element')"),
         (numbers(), &["Timestamp(s)", "Dictionary(Int8, Timestamp(s))"], "Timestamp(ms)"),
         (numbers(), &["Binary", "Dictionary(Int8, FixedSizeBinary(8))"], "FixedSizeBinary(8)"),
@@ -212,6 +213,9 @@ fn parquet_stores_the_types_that_it_lacks_as_their_nearest() {
     );
     write_column(&folder, Arc::new(IntervalYearMonthArray::from(vec![0, -1])), &[]);
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["negative intervals"]);
+    let long = Decimal128Array::from(vec![0, 1 << 40]).with_precision_and_scale(5, 0).unwrap();
+    write_column(&folder, Arc::new(long), &[]);
+    folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["too large"]);
     write_column(&folder, Arc::new(Date64Array::from(vec![0, 1])), &["List(Date64)"]);
     folder.fails(&format!("keyweld join l.arrows {KEEP_ALL} -o o.parquet"), &["time of day"]);
 }

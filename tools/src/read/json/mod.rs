@@ -34,9 +34,6 @@ const INFERRED_BYTES_PER_FIELD: usize = 512;
 /// would give them back. For numbers its value is the type that holds them exactly, and else it is empty.
 pub const JSON_TEXT: &str = "keyweld.json_text";
 
-/// Field metadata key of a column of JSON strings, in which dates, binary values and the like are written too.
-pub(super) const JSON_STRINGS: &str = "keyweld.json_strings";
-
 pub fn is_json_text(field: &Field) -> bool {
     field.metadata().contains_key(JSON_TEXT)
 }
@@ -67,8 +64,6 @@ pub fn open(
         inferred.values[at].check_key().with_context(|| format!("{name}: {key:?} cannot be a key"))?;
     }
     let field = |(name, values): (&String, &FieldStatistics)| match values.plain_type() {
-        Some(DataType::Utf8) => Field::new(name, DataType::Utf8, true)
-            .with_metadata(HashMap::from([(JSON_STRINGS.into(), String::new())])),
         Some(data_type) => Field::new(name, data_type, true),
         None => {
             let exact = values.number_type().map(|exact| exact.to_string()).unwrap_or_default();
@@ -129,8 +124,8 @@ impl Syntax for JsonLines {
 
     fn decode(&self, chunk: &Chunk, wanted: &[usize]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
         let rows = max_rows(chunk);
-        let mut builders: Vec<ColumnBuilder> =
-            wanted.iter().map(|&at| ColumnBuilder::new(&self.fields[at], rows)).collect();
+        let mut builders: Vec<JsonColumnBuilder> =
+            wanted.iter().map(|&at| JsonColumnBuilder::new(&self.fields[at], rows)).collect();
         let (mut row, mut starts) = (vec![None; self.fields.len()], Vec::new());
         line::for_each(chunk, &self.name, |line| {
             let mut expected = 0;
@@ -146,7 +141,7 @@ impl Syntax for JsonLines {
     }
 }
 
-enum ColumnBuilder {
+enum JsonColumnBuilder {
     Null,
     Boolean(BooleanBuilder),
     Integer(Int64Builder),
@@ -154,7 +149,7 @@ enum ColumnBuilder {
     AsWritten(StringBuilder),
 }
 
-impl ColumnBuilder {
+impl JsonColumnBuilder {
     fn new(field: &Field, rows: usize) -> Self {
         match field.data_type() {
             DataType::Null => Self::Null,

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::temporal_conversions::MILLISECONDS_IN_DAY;
-use arrow_array::types::{Date64Type, IntervalDayTimeType, IntervalMonthDayNanoType, IntervalYearMonthType};
+use arrow_array::types::{
+    Date64Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, IntervalDayTimeType,
+    IntervalMonthDayNanoType, IntervalYearMonthType,
+};
 use arrow_array::{Array, ArrayRef, FixedSizeBinaryArray};
 use arrow_buffer::IntervalMonthDayNano;
 use arrow_cast::cast_with_options;
@@ -87,7 +90,22 @@ fn check_values(array: &ArrayRef) -> Result<()> {
             let mut intervals = array.as_primitive::<IntervalDayTimeType>().iter().flatten();
             ensure!(intervals.all(|interval| interval.days >= 0 && interval.milliseconds >= 0), NEGATIVE);
         }
+        DataType::Decimal64(..) => check_digits::<Decimal64Type>(array)?,
+        // With all its digits, a decimal has as many bytes in Parquet as in Arrow.
+        DataType::Decimal128(..DECIMAL128_MAX_PRECISION, _) => check_digits::<Decimal128Type>(array)?,
+        DataType::Decimal256(..DECIMAL256_MAX_PRECISION, _) => check_digits::<Decimal256Type>(array)?,
         _ => {}
+    }
+    Ok(())
+}
+
+/// Parquet stores only the bytes that a decimal's digits need.
+fn check_digits<T: DecimalType>(array: &ArrayRef) -> Result<()> {
+    let decimals = array.as_primitive::<T>();
+    let digits = decimals.precision();
+    // The first test is the quick one, but also looks under NULLs.
+    if !decimals.values().iter().all(|&value| T::is_valid_decimal_precision(value, digits)) {
+        decimals.validate_decimal_precision(digits)?;
     }
     Ok(())
 }
@@ -136,10 +154,9 @@ fn declared_type(data_type: &DataType) -> Result<DataType, &'static str> {
             if has_dictionary_reader(&stored) && stored == **values { data_type.clone() } else { stored }
         }
         RunEndEncoded(_, values) => declared_type(values.data_type())?,
-        List(item) => List(declared_field(item)?),
-        LargeList(item) => LargeList(declared_field(item)?),
-        ListView(item) => ListView(declared_field(item)?),
-        LargeListView(item) => LargeListView(declared_field(item)?),
+        // Polars refuses a file whose Arrow schema has a list view.
+        List(item) | ListView(item) => List(declared_field(item)?),
+        LargeList(item) | LargeListView(item) => LargeList(declared_field(item)?),
         FixedSizeList(item, size) => FixedSizeList(declared_field(item)?, *size),
         Map(entry, is_sorted) => Map(declared_field(entry)?, *is_sorted),
         Struct(fields) => Struct(fields.iter().map(declared_field).collect::<Result<_, _>>()?),
