@@ -381,3 +381,10 @@ def test_json_decimals_have_one_type_in_every_file():
         copy(f"{name}.jsonl", "-o", f"{name}.parquet", "--filter", "p * p * p * p * p > 1")
         assert pq.read_schema(f"{name}.parquet").field("p").type == pa.decimal128(38, 18)
     assert duckdb.sql("SELECT sum(p) FROM '?.parquet'").fetchall() == [(Decimal("140.74"),)]
+
+
+def test_each_of_many_columns_keeps_its_place_in_parquet():
+    table = numbered(**{f"c{at}": [[at], None] if at % 3 else [at / 2, None] for at in range(700)})
+    write_stream("t.arrows", table.to_batches())
+    copy("t.arrows", "-o", "out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == table.to_pydict()

@@ -145,10 +145,10 @@ impl ParquetWriter {
             (&self.resources.pool, self.writer.flushed_row_groups().len() + self.groups.len());
         let Some(large_number) = number.checked_sub(SINGLE_PART_GROUPS) else {
             let start = |range: Range<usize>| {
-                let columns = self.columns[range.clone()].to_vec().into_iter().zip(arrays(range));
+                let (columns, arrays) = (self.columns[range.clone()].to_vec(), arrays(range));
                 let encode =
                     |(column, arrays): (_, Vec<_>)| ChunkWriter::new(column, None)?.write(&arrays)?.close();
-                pool.spawn(move || columns.map(encode).collect())
+                pool.spawn(move || columns.into_iter().zip(arrays).map(encode).collect())
             };
             self.groups.push_back((self.column_ranges().map(start).collect(), bytes));
             return Ok(());
@@ -169,8 +169,8 @@ impl ParquetWriter {
         let failure = || format!("cannot make a temporary file in {}", std::env::temp_dir().display());
         let pages = PageFile::new().with_context(failure)?;
         let start = |range: Range<usize>| {
-            let (columns, pages) = (self.columns[range].to_vec().into_iter(), pages.clone());
-            let chunks = columns.map(move |column| ChunkWriter::new(column, Some(pages.clone())));
+            let (columns, pages) = (self.columns[range].to_vec(), pages.clone());
+            let chunks = columns.into_iter().map(move |column| ChunkWriter::new(column, Some(pages.clone())));
             self.resources.pool.spawn(|| chunks.collect())
         };
         let parts_left = 2 << (number / GROUPS_PER_DOUBLING);
