@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub fn rename_columns<E: From<Error>>(
     option: &str,
     sql: &str,
-    rename: &mut dyn FnMut(&[&str]) -> Result<Option<String>, E>,
+    mut rename: impl FnMut(&[&str]) -> Result<Option<String>, E>,
 ) -> Result<String, E> {
     let expr = syntax::parse(&Arc::new(Expression { option: option.into(), sql: sql.into() }))?;
     let mut replacements = Vec::new();
@@ -36,7 +36,7 @@ pub(crate) fn with_field_names(
 ) -> Result<String> {
     Predicate::bind(option, sql, resolve)?;
     let renamed =
-        rename_columns::<Error>(option, sql, &mut |parts| Ok(Some(quoted(resolve(parts)?.field.name()))))?;
+        rename_columns(option, sql, |parts| resolve(parts).map(|column| Some(quoted(column.field.name()))))?;
     // A comment on the last line would swallow what follows.
     Ok(if renamed.contains("--") { renamed + "\n" } else { renamed })
 }

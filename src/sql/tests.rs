@@ -315,9 +315,9 @@ fn untyped_text_is_not_ordered_against_quoted_numbers_or_other_dates() {
 #[test]
 fn only_column_names_are_renamed() {
     let sql = "CASE é WHEN t.\"a\"\"b\" THEN abs(date) END::date -- c\n IN (hour, INTERVAL '1' hour, DATE 'x') OR `d` LIKE e";
-    let rename = &mut |parts: &[&str]| Ok((parts != ["e"]).then(|| format!("<{}>", parts.join("|"))));
+    let rename = |parts: &[&str]| Ok::<_, Error>((parts != ["e"]).then(|| format!("<{}>", parts.join("|"))));
     assert_eq!(
-        rename_columns::<Error>("filter", sql, rename).unwrap(),
+        rename_columns("filter", sql, rename).unwrap(),
         "CASE <é> WHEN <t|a\"b> THEN abs(<date>) END::date -- c\n IN (<hour>, INTERVAL '1' hour, DATE 'x') OR <d> LIKE e"
     );
 }

@@ -111,7 +111,7 @@ fn resolve_names(
     needed: &mut [Vec<usize>],
 ) -> Result<String> {
     let is_alias = |word: &str| tables.iter().any(|table| names::alike(&table.alias, word));
-    keyweld::rename_columns(option, sql, &mut |parts| {
+    keyweld::rename_columns(option, sql, |parts| {
         let (alias, typed) = split_name(parts, is_alias);
         let mut found = Vec::new();
         for (table, needed) in tables.iter().zip(&mut *needed) {

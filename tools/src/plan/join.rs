@@ -200,7 +200,7 @@ impl JoinPlan {
     ) -> Result<String> {
         let side_named =
             |word: &str| ["left", "right"].iter().position(|side| word.eq_ignore_ascii_case(side));
-        keyweld::rename_columns(option, sql, &mut |parts| {
+        keyweld::rename_columns(option, sql, |parts| {
             let (table, typed) = split_name(parts, |word| side_named(word).is_some());
             let sides = table.and_then(side_named).map_or(LEFT..=RIGHT, |side| side..=side);
             let columns =
