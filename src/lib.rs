@@ -24,9 +24,9 @@ mod sql;
 
 mod plan;
 
-mod hashtable;
-
 mod stats;
+
+mod hashtable;
 
 mod probe;
 

@@ -1,6 +1,9 @@
 //! The metrics of a join.
 
 use std::path::PathBuf;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::{Kernel, Side};
 
@@ -109,7 +112,7 @@ pub struct Stats {
     pub max_spill_rounds: usize,
 }
 
-/// The vectors of a join, in order.
+/// The stages of a join, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
@@ -125,4 +128,51 @@ pub enum Phase {
     Drain,
     /// Every row has come out.
     Done,
+}
+
+/// The metrics of a running join, which any thread may add to.
+pub(crate) struct Metrics {
+    /// With the time at which the phase began, once the join has started.
+    state: Mutex<(Stats, Option<Instant>)>,
+}
+
+impl Metrics {
+    pub fn new(stats: Stats) -> Self {
+        Self { state: Mutex::new((stats, None)) }
+    }
+
+    pub fn record<T>(&self, change: impl FnOnce(&mut Stats) -> T) -> T {
+        change(&mut self.state.lock().0)
+    }
+
+    /// Moves on to `phase`, unless the join is further already. The first call starts the clock.
+    pub fn enter(&self, phase: Phase) {
+        let (stats, since) = &mut *self.state.lock();
+        if since.is_none() || stats.phase < phase {
+            stats.add_time(since.replace(Instant::now()));
+            stats.phase = stats.phase.max(phase);
+        }
+    }
+
+    pub fn snapshot(&self) -> Stats {
+        let (mut stats, since) = self.state.lock().clone();
+        stats.add_time(since);
+        stats
+    }
+}
+
+impl Stats {
+    fn add_time(&mut self, since: Option<Instant>) {
+        *match self.phase {
+            Phase::Build => &mut self.build_seconds,
+            Phase::Seal => &mut self.seal_seconds,
+            Phase::Probe => &mut self.probe_seconds,
+            Phase::Drain => &mut self.drain_seconds,
+            Phase::Done => return,
+        } += since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+    }
+
+    pub(crate) fn add_rows(&mut self, side: Side, rows: usize) {
+        *if side == Side::Left { &mut self.left_rows } else { &mut self.right_rows } += rows as u64;
+    }
 }

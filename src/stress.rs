@@ -17,6 +17,14 @@ pub struct Stress {
     pub fail_spill_read: Option<u64>,
 }
 
+impl Stress {
+    /// A threshold of `rows` rows, shrunk in step with the morsels.
+    pub(crate) fn scale(self, rows: usize) -> usize {
+        const USUAL_MORSEL_ROWS: usize = 1 << 16;
+        self.morsel_rows.map_or(rows, |morsel| rows.saturating_mul(morsel).div_ceil(USUAL_MORSEL_ROWS))
+    }
+}
+
 /// A join's switches. Without the feature it is empty, and the compiler drops the code behind them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Switches(#[cfg(feature = "stress")] pub Stress);

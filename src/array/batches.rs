@@ -7,18 +7,11 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 
-use crate::array::raw;
-use crate::array::{self, TooLarge};
+use crate::Result;
+use crate::array::{self, Accuracy};
 use crate::memory::BufferPool;
-use crate::{Error, Result};
 
-impl From<TooLarge> for Error {
-    fn from(_: TooLarge) -> Self {
-        Self::batch_too_large()
-    }
-}
-
-/// Calls `make` for all of `range` or, where the result would be [`TooLarge`], for each half in turn.
+/// Calls `make` for all of `range` or, where the result would overflow its offsets or codes, for each half in turn.
 pub(crate) fn split_on_overflow<T>(
     range: Range<usize>,
     out: &mut Vec<T>,
@@ -51,13 +44,19 @@ pub(crate) fn rebuild(
 
 /// The bytes that the rows refer to.
 pub(crate) fn byte_size(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|array| array::byte_size(array)).sum()
+    byte_size_with(batch, Accuracy::Exact)
 }
+
+pub(crate) fn byte_size_with(batch: &RecordBatch, accuracy: Accuracy) -> usize {
+    batch.columns().iter().map(|array| array::byte_size_with(array, accuracy)).sum()
+}
+
+/// About what an array and its buffers take in allocations of their own.
+pub(crate) const COLUMN_OVERHEAD: usize = 512;
 
 /// What Arrow's own objects take. It is most of a batch of few rows.
 pub(crate) fn overhead(batch: &RecordBatch) -> usize {
-    const COLUMN_BYTES: usize = 256;
-    COLUMN_BYTES * batch.num_columns().max(1)
+    COLUMN_OVERHEAD * batch.num_columns().max(1)
 }
 
 /// Whether its buffers are much larger than its rows, as those of a slice, a view or a dictionary may be.
@@ -67,33 +66,29 @@ pub(crate) fn has_slack(batch: &RecordBatch) -> bool {
 }
 
 /// A copy that keeps no other memory alive.
-pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
-    rebuild(batch, batch.num_rows(), |index| Ok(array::compact(batch.column(index))))
+pub(crate) fn compact(batch: &RecordBatch, pool: &Arc<BufferPool>) -> Result<RecordBatch> {
+    rebuild(batch, batch.num_rows(), |index| array::compact_with(batch.column(index), pool))
 }
 
 /// Some rows, each at most once and in order.
-pub(crate) fn select(
-    batch: &RecordBatch,
-    rows: &[u32],
-    buffer_pool: &Arc<BufferPool>,
-) -> Result<RecordBatch> {
+pub(crate) fn select(batch: &RecordBatch, rows: &[u32], pool: &Arc<BufferPool>) -> Result<RecordBatch> {
     if rows.len() == batch.num_rows() {
         return Ok(batch.clone());
     }
     let rows = UInt32Array::from(rows.to_vec());
-    rebuild(batch, rows.len(), |index| raw::take_rows(batch.column(index), &rows, buffer_pool))
+    rebuild(batch, rows.len(), |index| array::take_with(batch.column(index), &rows, pool))
 }
 
 pub(crate) fn filter(
     batch: &RecordBatch,
     keep: &BooleanBuffer,
-    buffer_pool: &Arc<BufferPool>,
+    pool: &Arc<BufferPool>,
 ) -> Result<RecordBatch> {
-    select(batch, &keep.set_indices_u32().collect::<Vec<_>>(), buffer_pool)
+    select(batch, &keep.set_indices_u32().collect::<Vec<_>>(), pool)
 }
 
 /// The batches end to end, in as few as their types allow.
-pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+pub(crate) fn concat(batches: &[RecordBatch], pool: &Arc<BufferPool>) -> Result<Vec<RecordBatch>> {
     if batches.len() <= 1 {
         return Ok(batches.to_vec());
     }
@@ -101,7 +96,7 @@ pub(crate) fn concat(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
     split_on_overflow(0..batches.len(), &mut out, &mut |range| {
         let batches = &batches[range];
         rebuild(&batches[0], batches.iter().map(RecordBatch::num_rows).sum(), |index| {
-            Ok(array::concat(&batches.iter().map(|batch| batch.column(index).clone()).collect::<Vec<_>>())?)
+            array::concat(&batches.iter().map(|batch| batch.column(index).clone()).collect::<Vec<_>>(), pool)
         })
     })?;
     Ok(out)
@@ -126,8 +121,8 @@ impl Morsel {
         self.batch.num_rows()
     }
 
-    /// Removes the first rows, as many as `size` allows but so that no sliver is left for the end.
-    pub fn cut(&mut self, size: BatchSize) -> Option<Self> {
+    /// Removes the first rows, at most `size`. It cuts evenly, so that the last morsel is not a tiny one.
+    pub fn cut(&mut self, size: BatchSize, accuracy: Accuracy) -> Option<Self> {
         let all = self.rows();
         // Whole vectors of rows are quicker to work through.
         let even = all.div_ceil(all.div_ceil(size.rows).max(1));
@@ -137,7 +132,7 @@ impl Morsel {
         }
         let batch = loop {
             let batch = if rows == all { self.batch.clone() } else { self.batch.slice(0, rows) };
-            match byte_size(&batch).div_ceil(size.bytes) {
+            match byte_size_with(&batch, accuracy).div_ceil(size.bytes) {
                 parts if parts > 1 && rows > 1 => rows = rows.div_ceil(parts),
                 _ => break batch,
             }
@@ -158,7 +153,7 @@ pub(crate) struct Coalescer {
 }
 
 impl Coalescer {
-    /// Returns what is ready, in order. A morsel is ready when it has reached either part of `enough`.
+    /// Returns the groups of morsels that are complete, in order: those with the rows or the bytes of `enough`.
     pub fn push(&mut self, morsel: Morsel, enough: BatchSize) -> Vec<Self> {
         let bytes =
             if morsel.rows() < enough.rows { byte_size(&morsel.batch) + overhead(&morsel.batch) } else { 0 };
@@ -180,9 +175,9 @@ impl Coalescer {
         ready
     }
 
-    /// Copies the rows together. It is apart from `push`, so that no lock need be held for it.
-    pub fn into_morsels(self) -> Result<impl Iterator<Item = Morsel>> {
-        Ok(concat(&self.waiting)?.into_iter().scan(self.first_row, |next_row, batch| {
+    /// Copies the rows together. It is not part of `push`, so that a caller can do it outside its lock.
+    pub fn into_morsels(self, pool: &Arc<BufferPool>) -> Result<impl Iterator<Item = Morsel> + use<>> {
+        Ok(concat(&self.waiting, pool)?.into_iter().scan(self.first_row, |next_row, batch| {
             let first_row = std::mem::replace(next_row, *next_row + batch.num_rows() as u64);
             Some(Morsel { batch, first_row })
         }))
@@ -193,11 +188,17 @@ impl Coalescer {
     }
 
     /// `push` and `into_morsels` in one.
-    pub fn feed(&mut self, morsel: Morsel, enough: BatchSize, out: &mut impl Extend<Morsel>) -> Result<()> {
-        self.push(morsel, enough).into_iter().try_for_each(|mut ready| ready.flush(out))
+    pub fn feed(
+        &mut self,
+        morsel: Morsel,
+        enough: BatchSize,
+        pool: &Arc<BufferPool>,
+        out: &mut impl Extend<Morsel>,
+    ) -> Result<()> {
+        self.push(morsel, enough).into_iter().try_for_each(|mut ready| ready.flush(pool, out))
     }
 
-    pub fn flush(&mut self, out: &mut impl Extend<Morsel>) -> Result<()> {
-        std::mem::take(self).into_morsels().map(|morsels| out.extend(morsels))
+    pub fn flush(&mut self, pool: &Arc<BufferPool>, out: &mut impl Extend<Morsel>) -> Result<()> {
+        std::mem::take(self).into_morsels(pool).map(|morsels| out.extend(morsels))
     }
 }

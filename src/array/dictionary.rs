@@ -3,23 +3,38 @@
 use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, make_array};
+use arrow_array::{Array, ArrayRef, make_array};
 use arrow_data::ArrayData;
-use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
-use super::TooLarge;
 use super::gather::{Gather, Sharing, gather};
-use super::layout::pack;
+use super::layout::pack_integers;
+use super::row_format::RowFormat;
 use super::spans::{Span, Spans, for_each_row, rank};
+use crate::Result;
+use crate::memory::BufferPool;
+
+/// A dictionary array from its parts.
+///
+/// # Safety
+/// The parts must have the types that `data_type` names, and each code that is not NULL must be below `values.len()`.
+pub(crate) unsafe fn dictionary_array(
+    data_type: &DataType,
+    codes: &dyn Array,
+    values: &dyn Array,
+) -> ArrayRef {
+    let data = codes.to_data().into_builder().data_type(data_type.clone()).child_data(vec![values.to_data()]);
+    // SAFETY: a dictionary has the layout of its codes, and the caller vouches for them.
+    make_array(unsafe { data.build_unchecked() })
+}
 
 impl Gather<'_> {
-    pub fn dictionary(&self, code_type: &DataType, value_type: &DataType) -> Result<ArrayData, TooLarge> {
+    pub fn dictionary(&self, code_type: &DataType, value_type: &DataType) -> Result<ArrayData> {
         let dictionaries = self.children();
-        let shared = the_one(&dictionaries);
-        if let Some(values) = shared.clone().filter(|_| self.sharing == Sharing::Dictionaries) {
+        let shared = shared_dictionary(&dictionaries);
+        if let Some(values) = shared.clone().filter(|_| self.sharing == Sharing::Values) {
             let codes: Vec<_> = self.sources.iter().map(|source| source.as_any_dictionary().keys()).collect();
-            let codes = gather(code_type, &codes, self.spans, self.sharing)?;
+            let codes = gather(code_type, &codes, self.spans, self.sharing, self.pool)?;
             return Ok(self.finish(codes.buffers().to_vec(), vec![values]));
         }
 
@@ -51,12 +66,12 @@ impl Gather<'_> {
         for_each_row(self.sources, self.spans, |pick| {
             codes.push(pick.and_then(|_| places.next()).unwrap_or(0))
         });
-        Ok(self.finish(vec![pack(code_type, &codes)?], vec![values]))
+        Ok(self.finish(vec![pack_integers(code_type, &codes)?], vec![values]))
     }
 }
 
 /// The dictionary, if all are the same memory.
-fn the_one(dictionaries: &[&dyn Array]) -> Option<ArrayData> {
+fn shared_dictionary(dictionaries: &[&dyn Array]) -> Option<ArrayData> {
     let (first, others) = dictionaries.split_first()?;
     let data = first.to_data();
     others
@@ -66,19 +81,16 @@ fn the_one(dictionaries: &[&dyn Array]) -> Option<ArrayData> {
 }
 
 /// Keeps the first of equal values, and points `places` at those.
-fn without_duplicates(values: ArrayData, places: &mut [usize]) -> Result<ArrayData, TooLarge> {
+fn without_duplicates(values: ArrayData, places: &mut [usize]) -> Result<ArrayData> {
     if values.len() < 2 {
         return Ok(values);
     }
     let array = make_array(values.clone());
-    let encoded = RowConverter::new(vec![SortField::new(array.data_type().clone())])
-        .and_then(|converter| converter.convert_columns(std::slice::from_ref(&array)));
-    // Values that have no row encoding stay apart, which is still a valid dictionary.
-    let Ok(encoded) = encoded else { return Ok(values) };
+    let encoded = RowFormat::of(&array);
     let mut seen = HashMap::with_capacity(array.len());
     let mut kept = Spans::default();
     let moved_to = encoded.iter().enumerate().map(|(row, value)| {
-        *seen.entry(value.data()).or_insert_with(|| {
+        *seen.entry(value).or_insert_with(|| {
             kept.push(Span::row(0, row));
             kept.rows() - 1
         })
@@ -88,5 +100,5 @@ fn without_duplicates(values: ArrayData, places: &mut [usize]) -> Result<ArrayDa
         return Ok(values);
     }
     places.iter_mut().for_each(|place| *place = moved_to[*place]);
-    gather(array.data_type(), &[&array], &kept, Sharing::Dictionaries)
+    gather(array.data_type(), &[&array], &kept, Sharing::Values, BufferPool::none())
 }

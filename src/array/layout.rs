@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int16Type, Int32Type, Int64Type, RunEndIndexType};
-use arrow_array::{Array, ArrayRef, UnionArray, downcast_integer_array};
-use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_array::{Array, ArrayRef, UnionArray, downcast_integer_array, downcast_primitive_array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer};
 use arrow_schema::DataType;
 
-use super::TooLarge;
+use crate::{Error, Result};
 
 /// Offsets, sizes, codes or run ends, of any width.
 #[derive(Clone, Copy)]
@@ -66,9 +66,9 @@ impl<'a> Ints<'a> {
 }
 
 /// `values` as a buffer of the integer type `data_type`.
-pub(super) fn pack(data_type: &DataType, values: &[usize]) -> Result<Buffer, TooLarge> {
-    fn narrow<T: ArrowNativeType>(values: &[usize]) -> Result<Buffer, TooLarge> {
-        T::from_usize(values.iter().copied().max().unwrap_or(0)).ok_or(TooLarge)?;
+pub(crate) fn pack_integers(data_type: &DataType, values: &[usize]) -> Result<Buffer> {
+    fn narrow<T: ArrowNativeType>(values: &[usize]) -> Result<Buffer> {
+        T::from_usize(values.iter().copied().max().unwrap_or(0)).ok_or_else(Error::batch_too_large)?;
         Ok(Buffer::from_vec(values.iter().map(|&value| T::usize_as(value)).collect::<Vec<T>>()))
     }
     match data_type {
@@ -105,8 +105,10 @@ impl RunEnds<'_> {
 /// How an array holds its rows, apart from its validity bitmap.
 #[derive(Clone, Copy)]
 pub(super) enum Layout<'a> {
-    Fixed { bits: usize },
-    Bytes { offsets: Ints<'a> },
+    Null,
+    Bits(&'a BooleanBuffer),
+    Fixed { width: usize, bytes: &'a [u8] },
+    Bytes { offsets: Ints<'a>, data: &'a [u8] },
     Views { views: &'a [u128], buffers: &'a [Buffer] },
     List { offsets: Ints<'a>, items: &'a dyn Array },
     ListView { starts: Ints<'a>, sizes: Ints<'a>, items: &'a dyn Array },
@@ -121,7 +123,7 @@ impl<'a> Layout<'a> {
     pub fn of(array: &'a dyn Array) -> Self {
         macro_rules! bytes {
             ($array:expr) => {
-                Self::Bytes { offsets: Ints::of($array.value_offsets()) }
+                Self::Bytes { offsets: Ints::of($array.value_offsets()), data: $array.value_data() }
             };
         }
         macro_rules! views {
@@ -144,9 +146,11 @@ impl<'a> Layout<'a> {
             };
         }
         match array.data_type() {
-            DataType::Null => Self::Fixed { bits: 0 },
-            DataType::Boolean => Self::Fixed { bits: 1 },
-            DataType::FixedSizeBinary(width) => Self::Fixed { bits: 8 * *width as usize },
+            DataType::Null => Self::Null,
+            DataType::Boolean => Self::Bits(array.as_boolean().values()),
+            DataType::FixedSizeBinary(width) => {
+                Self::Fixed { width: *width as usize, bytes: array.as_fixed_size_binary().value_data() }
+            }
             DataType::Utf8 => bytes!(array.as_string::<i32>()),
             DataType::LargeUtf8 => bytes!(array.as_string::<i64>()),
             DataType::Binary => bytes!(array.as_binary::<i32>()),
@@ -176,7 +180,10 @@ impl<'a> Layout<'a> {
                 _ => Self::run_end::<Int64Type>(array),
             },
             DataType::Union(..) => Self::Union(array.as_union()),
-            primitive => Self::Fixed { bits: 8 * primitive.primitive_width().unwrap_or(0) },
+            primitive => Self::Fixed {
+                width: primitive.primitive_width().unwrap_or(0),
+                bytes: fixed_values(array).map_or(&[], Buffer::as_slice),
+            },
         }
     }
 
@@ -202,10 +209,43 @@ impl<'a> Layout<'a> {
     #[inline]
     pub fn extent(self, row: usize) -> Range<usize> {
         match self {
-            Self::Bytes { offsets } | Self::List { offsets, .. } => offsets.between(row..row + 1),
+            Self::Bytes { offsets, .. } | Self::List { offsets, .. } => offsets.between(row..row + 1),
             Self::ListView { starts, sizes, .. } => starts.get(row)..starts.get(row) + sizes.get(row),
             Self::Dictionary { codes, .. } => codes.get(row)..codes.get(row) + 1,
             _ => 0..0,
         }
+    }
+}
+
+/// The buffer of a primitive or fixed-size binary array, from its first row on.
+pub(super) fn fixed_values(array: &dyn Array) -> Option<&Buffer> {
+    downcast_primitive_array!(
+        array => Some(array.values().inner()),
+        _ => array.as_fixed_size_binary_opt().map(|array| array.values()),
+    )
+}
+
+/// An array's layouts at every depth, for code that walks it a row at a time.
+pub(super) struct LayoutTree<'a> {
+    pub array: &'a dyn Array,
+    pub layout: Layout<'a>,
+    pub children: Vec<LayoutTree<'a>>,
+}
+
+impl<'a> LayoutTree<'a> {
+    pub fn new(array: &'a dyn Array) -> Self {
+        let layout = Layout::of(array);
+        let children = match layout {
+            Layout::Struct { fields } => fields.iter().map(|field| Self::new(field)).collect(),
+            Layout::Union(union) => union.fields().iter().map(|(id, _)| Self::new(union.child(id))).collect(),
+            _ => layout.child().map(Self::new).into_iter().collect(),
+        };
+        Self { array, layout, children }
+    }
+
+    /// The child that holds a row of a union, and the row's place in it.
+    pub fn union_value(&self, union: &UnionArray, row: usize) -> (&Self, usize) {
+        let child = union.fields().iter().position(|(id, _)| id == union.type_id(row));
+        (&self.children[child.expect("a valid union has a child for each row")], union.value_offset(row))
     }
 }

@@ -1,127 +1,128 @@
-//! Weighs, copies and rearranges columns of every Arrow type.
+//! Sizes, gathers and slices of columns of every Arrow type.
 //!
-//! Nothing here panics on valid arrays, and every result has exactly the type of its input.
-//! Flat types go to arrow-select's kernels. Nested ones go to [`gather`], since those kernels panic
-//! or go wrong on overflow, and on NULL indices into unions and run-end arrays.
+//! Nothing here panics on valid arrays, and every result has exactly the type of its input. Arrow's own kernels
+//! are not used: they panic or go wrong on overflow, and on NULL indices into unions and run-end arrays.
+//! A result that would overflow an offset, a dictionary code or a run end is an [`Error::batch_too_large`].
+//!
+//! [`Error::batch_too_large`]: crate::Error::batch_too_large
 
 pub mod batches;
+mod bits;
 mod dictionary;
+mod fixed;
 mod gather;
 mod layout;
 mod padding;
-pub mod raw;
+mod row_format;
+mod rows;
 #[cfg(test)]
 pub(crate) mod samples;
 mod size;
 mod spans;
+mod take;
 #[cfg(test)]
 mod tests;
 mod text;
+mod text_builder;
+mod views;
 
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, UInt32Array, make_array};
 use arrow_schema::DataType;
 
+pub(crate) use bits::{expand_bits, gather_bits, spread_bits};
+pub(crate) use dictionary::dictionary_array;
+pub(crate) use fixed::{Fixed, fixed_array, fixed_width, widen};
 use gather::{Sharing, gather};
+pub(crate) use layout::pack_integers;
 pub(crate) use padding::{make_paddable, paddable};
-pub(crate) use size::{add_row_sizes, byte_size};
+pub(crate) use row_format::RowFormat;
+pub(crate) use rows::{RowSelection, RowSelectionMut, StridedRows, TextRef, read, write};
+pub(crate) use size::{Accuracy, add_row_sizes, byte_size, byte_size_with};
 use spans::{Span, Spans};
+pub(crate) use take::take_with;
+pub(crate) use text::{MAX_SHORT_WORDS, Text, TextStatistics, is_text};
+pub(crate) use text_builder::{TextBuilder, copy_texts};
+pub(crate) use views::{
+    ViewBuffers, has_views, is_view, rebase_view, trim_view_buffers, view_array, views_of,
+};
 
-/// The result would overflow an offset, a dictionary code or a run end. Fewer rows will fit; one always does.
-#[derive(Debug)]
-pub(crate) struct TooLarge;
+use crate::Result;
+use crate::memory::BufferPool;
 
 /// A deep copy that shares no buffer with `array` and holds, at any depth, only what its rows refer to.
 /// Dictionary values keep their order.
-pub(crate) fn compact(array: &dyn Array) -> ArrayRef {
-    gather(array.data_type(), &[array], &[Span::whole(0, array)], Sharing::Nothing)
-        .map(make_array)
-        .expect("a copy is no larger than its original")
+pub(crate) fn compact(array: &dyn Array) -> Result<ArrayRef> {
+    compact_with(array, BufferPool::none())
 }
 
-/// The rows at `indices`; a NULL index gives a NULL row. May share dictionary values and view data.
-pub(crate) fn take(array: &dyn Array, indices: &UInt32Array) -> Result<ArrayRef, TooLarge> {
-    match array.data_type() {
-        DataType::Utf8 => text::take(array.as_string::<i32>(), indices),
-        DataType::LargeUtf8 => text::take(array.as_string::<i64>(), indices),
-        DataType::Binary => text::take(array.as_binary::<i32>(), indices),
-        DataType::LargeBinary => text::take(array.as_binary::<i64>(), indices),
-        data_type if takes_whole(data_type) && !indices.is_empty() => {
-            arrow_select::take::take(array, indices, None).map_err(|_| TooLarge)
-        }
-        data_type => {
-            let spans: Spans = indices
-                .iter()
-                .map(|index| index.map_or(Span::nulls(1), |row| Span::row(0, row as usize)))
-                .collect();
-            gather(data_type, &[array], &spans, Sharing::Dictionaries).map(make_array)
-        }
+/// As [`compact`], into buffers of `pool`. Under a tight limit those go back to the system when they are
+/// freed, where the allocator would keep them for the thread that made them.
+pub(crate) fn compact_with(array: &dyn Array, pool: &Arc<BufferPool>) -> Result<ArrayRef> {
+    gather(array.data_type(), &[array], &[Span::whole(0, array)], Sharing::Nothing, pool).map(make_array)
+}
+
+/// The rows at `indices`; a NULL index gives a NULL row. It shares dictionary values and the data of views.
+pub(crate) fn take(array: &dyn Array, indices: &UInt32Array) -> Result<ArrayRef> {
+    take_with(array, indices, BufferPool::none())
+}
+
+/// Rows of several arrays, in any order. It is made once, and then gathers any number of columns.
+pub(crate) struct Picks {
+    /// The arrays that have a picked row. The cost of a gather follows these, not the number of all arrays.
+    used: Vec<usize>,
+    spans: Spans,
+}
+
+impl Picks {
+    /// Each pick is an array's number, which is below `arrays`, and a row of it. `None` is a NULL.
+    pub fn new(picks: impl Iterator<Item = Option<(usize, usize)>>, arrays: usize) -> Self {
+        const UNUSED: u32 = u32::MAX;
+        let (mut used, mut places) = (Vec::new(), vec![UNUSED; arrays]);
+        let mut place = |array: usize| {
+            if places[array] == UNUSED {
+                places[array] = used.len() as u32;
+                used.push(array);
+            }
+            places[array] as usize
+        };
+        let spans =
+            picks.map(|pick| pick.map_or(Span::nulls(1), |(array, row)| Span::row(place(array), row)));
+        Self { spans: spans.collect(), used }
+    }
+
+    /// `data_type` is that of the arrays or, if a pick is NULL, its [`paddable`] form.
+    /// Dictionaries that differ are merged without duplicates.
+    pub fn gather<'a>(
+        &self,
+        data_type: &DataType,
+        array: impl Fn(usize) -> &'a ArrayRef,
+        pool: &Arc<BufferPool>,
+    ) -> Result<ArrayRef> {
+        let sources: Vec<&dyn Array> = self.used.iter().map(|&at| array(at).as_ref()).collect();
+        gather(data_type, &sources, &self.spans, Sharing::Values, pool).map(make_array)
     }
 }
 
-/// Row `.1` of array `.0`, for each pick. Its cost follows the picks, not the number or size of `arrays`.
-/// Dictionaries that differ are merged without duplicates.
-pub(crate) fn interleave(arrays: &[ArrayRef], picks: &[(usize, usize)]) -> Result<ArrayRef, TooLarge> {
-    /// Setting up one source costs about as much as this many picks.
-    const PICKS_PER_SOURCE: usize = 8;
-    let data_type = arrays[0].data_type();
-    if picks.is_empty() {
-        return nulls(data_type, 0);
-    }
-    if arrays.len() * PICKS_PER_SOURCE <= picks.len() {
-        return interleave_sources(&borrowed(arrays), picks);
-    }
-    let (used, places) = spans::rank(picks.iter().map(|pick| pick.0).collect(), arrays.len());
-    let sources: Vec<&dyn Array> = used.iter().map(|&source| arrays[source].as_ref()).collect();
-    let picks: Vec<_> = places.into_iter().zip(picks).map(|(source, pick)| (source, pick.1)).collect();
-    interleave_sources(&sources, &picks)
-}
-
-fn interleave_sources(sources: &[&dyn Array], picks: &[(usize, usize)]) -> Result<ArrayRef, TooLarge> {
-    let data_type = sources[0].data_type();
-    if data_type.is_primitive() || data_type.is_string() || is_binary(data_type) {
-        return arrow_select::interleave::interleave(sources, picks).map_err(|_| TooLarge);
-    }
-    let spans: Spans = picks.iter().map(|&(source, row)| Span::row(source, row)).collect();
-    gather(data_type, sources, &spans, Sharing::Dictionaries).map(make_array)
+/// Row `.1` of array `.0`, for each pick.
+pub(crate) fn interleave(arrays: &[ArrayRef], picks: &[(usize, usize)]) -> Result<ArrayRef> {
+    let picks = Picks::new(picks.iter().copied().map(Some), arrays.len());
+    picks.gather(arrays[0].data_type(), |at| &arrays[at], BufferPool::none())
 }
 
 /// One or more arrays, end to end.
-pub(crate) fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef, TooLarge> {
+pub(crate) fn concat(arrays: &[ArrayRef], pool: &Arc<BufferPool>) -> Result<ArrayRef> {
     if let [only] = arrays {
         return Ok(Arc::clone(only));
     }
-    let sources = borrowed(arrays);
-    let data_type = sources[0].data_type();
-    if data_type.is_primitive() || matches!(data_type, DataType::Utf8View | DataType::BinaryView) {
-        return arrow_select::concat::concat(&sources).map_err(|_| TooLarge);
-    }
-    let spans: Spans =
-        sources.iter().enumerate().map(|(source, array)| Span::whole(source, *array)).collect();
-    gather(data_type, &sources, &spans, Sharing::Dictionaries).map(make_array)
+    let sources: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
+    let spans: Spans = sources.iter().enumerate().map(|(at, array)| Span::whole(at, *array)).collect();
+    gather(sources[0].data_type(), &sources, &spans, Sharing::Values, pool).map(make_array)
 }
 
 /// `rows` NULLs.
-pub(crate) fn nulls(data_type: &DataType, rows: usize) -> Result<ArrayRef, TooLarge> {
+pub(crate) fn nulls(data_type: &DataType, rows: usize) -> Result<ArrayRef> {
     let spans: Spans = [Span::nulls(rows)].into_iter().collect();
-    gather(data_type, &[], &spans, Sharing::Nothing).map(make_array)
-}
-
-/// Whether arrow-select's `take` is right for any indices, and fast.
-fn takes_whole(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Boolean | DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) => true,
-        DataType::FixedSizeBinary(width) => *width > 0,
-        other => other.is_primitive(),
-    }
-}
-
-fn is_binary(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
-}
-
-fn borrowed(arrays: &[ArrayRef]) -> Vec<&dyn Array> {
-    arrays.iter().map(AsRef::as_ref).collect()
+    gather(data_type, &[], &spans, Sharing::Nothing, BufferPool::none()).map(make_array)
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use arrow_array::{Array, UnionArray};
+use arrow_array::Array;
 use arrow_data::MAX_INLINE_VIEW_LEN;
 
-use super::layout::Layout;
+use super::layout::{Layout, LayoutTree};
 use super::spans::{Span, Spans, for_each_row, rank};
 
 const VIEW_BYTES: usize = size_of::<u128>();
@@ -13,6 +13,29 @@ const VIEW_BYTES: usize = size_of::<u128>();
 /// The bytes that the rows of `array` refer to: about the size of `compact(array)`. O(1) for flat types.
 pub(crate) fn byte_size(array: &dyn Array) -> usize {
     byte_size_of(array, &[Span::whole(0, array)])
+}
+
+/// How the text behind views is measured. It is the one size that takes a pass over all rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Accuracy {
+    Exact,
+    /// From a sample of the rows: for text that is shared with an input, where no memory limit is at stake.
+    Sampled,
+}
+
+/// As [`byte_size`].
+pub(crate) fn byte_size_with(array: &dyn Array, accuracy: Accuracy) -> usize {
+    const SAMPLED_ROWS: usize = 32;
+    let rows = array.len();
+    match Layout::of(array) {
+        Layout::Views { views, .. } if accuracy == Accuracy::Sampled && rows > 8 * SAMPLED_ROWS => {
+            // An odd step does not fall in line with a pattern in the rows.
+            let sample = (0..rows).step_by((rows / SAMPLED_ROWS - 1) | 1).take(SAMPLED_ROWS);
+            let sampled: usize = sample.map(|row| long_bytes(array, views, row..row + 1)).sum();
+            rows * (VIEW_BYTES + sampled / SAMPLED_ROWS)
+        }
+        _ => byte_size(array),
+    }
 }
 
 /// What several rows share counts once.
@@ -27,8 +50,8 @@ fn byte_size_of(array: &dyn Array, spans: &[Span]) -> usize {
         extents
     };
     let rest = match layout {
-        Layout::Fixed { .. } => 0,
-        Layout::Bytes { offsets } => spans.iter().map(|span| offsets.between(span.rows()).len()).sum(),
+        Layout::Null | Layout::Bits(_) | Layout::Fixed { .. } => 0,
+        Layout::Bytes { offsets, .. } => spans.iter().map(|span| offsets.between(span.rows()).len()).sum(),
         Layout::Views { views, .. } => spans.iter().map(|span| long_bytes(array, views, span.rows())).sum(),
         Layout::List { offsets, items } => byte_size_of(
             items,
@@ -39,7 +62,7 @@ fn byte_size_of(array: &dyn Array, spans: &[Span]) -> usize {
             byte_size_of(items, &spans.iter().map(|span| span.times(size)).collect::<Spans>())
         }
         Layout::Struct { fields } => fields.iter().map(|field| byte_size_of(field, spans)).sum(),
-        // Finding the entries in use takes longer than a join does, so a light dictionary counts whole.
+        // Finding the entries in use takes longer than a join does, so a small dictionary counts whole.
         Layout::Dictionary { values, .. }
             if rows >= 1024.max(values.len()) && byte_size(values) <= 16 * rows =>
         {
@@ -75,37 +98,20 @@ pub(crate) fn add_row_sizes(array: &dyn Array, row_sizes: &mut [u64]) {
     let slot = slot_bits(layout).div_ceil(8);
     let rows = row_sizes.iter_mut().zip(0..);
     match layout {
-        Layout::Fixed { .. } => rows.for_each(|(byte_size, _)| *byte_size += slot as u64),
-        Layout::Bytes { offsets } => {
-            rows.for_each(|(byte_size, row)| {
-                *byte_size += (slot + offsets.between(row..row + 1).len()) as u64
-            });
+        Layout::Null | Layout::Bits(_) | Layout::Fixed { .. } => {
+            rows.for_each(|(size, _)| *size += slot as u64)
+        }
+        Layout::Bytes { offsets, .. } => {
+            rows.for_each(|(size, row)| *size += (slot + offsets.between(row..row + 1).len()) as u64);
         }
         _ => {
-            let sizer = RowSizer::new(array);
-            rows.for_each(|(byte_size, row)| *byte_size += sizer.copies_of(row..row + 1) as u64);
+            let tree = LayoutTree::new(array);
+            rows.for_each(|(size, row)| *size += tree.copies_of(row..row + 1) as u64);
         }
     }
 }
 
-/// An array's layouts at every depth, looked up once.
-struct RowSizer<'a> {
-    array: &'a dyn Array,
-    layout: Layout<'a>,
-    children: Vec<RowSizer<'a>>,
-}
-
-impl<'a> RowSizer<'a> {
-    fn new(array: &'a dyn Array) -> Self {
-        let layout = Layout::of(array);
-        let children = match layout {
-            Layout::Struct { fields } => fields.iter().map(|field| Self::new(field)).collect(),
-            Layout::Union(union) => union.fields().iter().map(|(id, _)| Self::new(union.child(id))).collect(),
-            _ => layout.child().map(Self::new).into_iter().collect(),
-        };
-        Self { array, layout, children }
-    }
-
+impl LayoutTree<'_> {
     /// The bytes of `rows` if they share nothing.
     fn copies_of(&self, rows: Range<usize>) -> usize {
         let slots = (rows.len() * slot_bits(self.layout)).div_ceil(8);
@@ -113,8 +119,8 @@ impl<'a> RowSizer<'a> {
         let all_children = || self.children.iter().map(|child| child.copies_of(rows.clone())).sum();
         slots
             + match self.layout {
-                Layout::Fixed { .. } => 0,
-                Layout::Bytes { offsets } => offsets.between(rows).len(),
+                Layout::Null | Layout::Bits(_) | Layout::Fixed { .. } => 0,
+                Layout::Bytes { offsets, .. } => offsets.between(rows).len(),
                 Layout::Views { views, .. } => long_bytes(self.array, views, rows),
                 Layout::List { offsets, .. } => child(offsets.between(rows)),
                 Layout::ListView { .. } | Layout::Dictionary { .. } => rows
@@ -125,25 +131,22 @@ impl<'a> RowSizer<'a> {
                 Layout::RunEnd { runs, .. } => {
                     runs.within(rows).map(|(run, _)| runs.ends.width() + child(run..run + 1)).sum()
                 }
-                Layout::Union(union) if union.is_dense() => {
-                    rows.map(|row| self.dense_value(union, row)).sum()
-                }
+                Layout::Union(union) if union.is_dense() => rows
+                    .map(|row| self.union_value(union, row))
+                    .map(|(child, at)| child.copies_of(at..at + 1))
+                    .sum(),
                 Layout::Struct { .. } | Layout::Union(_) => all_children(),
             }
-    }
-
-    fn dense_value(&self, union: &UnionArray, row: usize) -> usize {
-        let child = union.fields().iter().position(|(id, _)| id == union.type_id(row));
-        let at = union.value_offset(row);
-        child.map_or(0, |child| self.children[child].copies_of(at..at + 1))
     }
 }
 
 /// The bits that every row takes in the array's own buffers.
 fn slot_bits(layout: Layout) -> usize {
     match layout {
-        Layout::Fixed { bits } => bits,
-        Layout::Bytes { offsets } | Layout::List { offsets, .. } => 8 * offsets.width(),
+        Layout::Null => 0,
+        Layout::Bits(_) => 1,
+        Layout::Fixed { width, .. } => 8 * width,
+        Layout::Bytes { offsets, .. } | Layout::List { offsets, .. } => 8 * offsets.width(),
         Layout::Views { .. } => 8 * VIEW_BYTES,
         Layout::ListView { starts, .. } => 2 * 8 * starts.width(),
         Layout::Dictionary { codes, .. } => 8 * codes.width(),

@@ -112,12 +112,14 @@ pub(super) fn for_each_row(
     spans: &[Span],
     mut visit: impl FnMut(Option<(usize, usize)>),
 ) {
+    // Looking the bitmap up is a dynamic call, which would cost more than a span of one row.
+    let bitmaps: Vec<_> = sources.iter().map(|source| source.nulls()).collect();
     for span in spans {
         let Some(source) = span.source() else {
             span.rows().for_each(|_| visit(None));
             continue;
         };
-        let nulls = sources[source].nulls();
+        let nulls = bitmaps[source];
         for row in span.rows() {
             visit(nulls.is_none_or(|nulls| nulls.is_valid(row)).then_some((source, row)));
         }

@@ -1,3 +1,4 @@
+use arrow_array::cast::AsArray;
 use arrow_array::types::{Int8Type, Int16Type};
 use arrow_array::*;
 use arrow_buffer::{NullBuffer, OffsetBuffer};
@@ -55,7 +56,7 @@ fn interleave_and_concat_give_the_rows() {
     for arrays in columns() {
         let data_type = arrays[0].data_type();
         let all: Vec<_> = arrays.iter().map(|array| rows(array)).collect();
-        check(&concat(&arrays).unwrap(), data_type, &all.concat());
+        check(&concat(&arrays, BufferPool::none()).unwrap(), data_type, &all.concat());
         let places: Vec<_> =
             (0..all.len()).flat_map(|at| (0..all[at].len()).map(move |row| (at, row))).collect();
         for count in [0, 2, 50] {
@@ -67,9 +68,9 @@ fn interleave_and_concat_give_the_rows() {
 }
 
 #[test]
-fn compact_shares_nothing_and_weighs_what_was_said() {
+fn compact_shares_nothing_and_has_the_size_that_was_said() {
     for array in columns().iter().flatten() {
-        let copy = compact(array);
+        let copy = compact(array).unwrap();
         check(&copy, array.data_type(), &rows(array));
         let (old, new) = (buffers(&array.to_data()), buffers(&copy.to_data()));
         assert!(new.iter().all(|new| old.iter().all(|old| old.data_ptr() != new.data_ptr())));
@@ -88,7 +89,7 @@ fn compact_shares_nothing_and_weighs_what_was_said() {
 }
 
 #[test]
-fn a_slice_weighs_only_its_own_rows() {
+fn a_slice_counts_only_its_own_rows() {
     let text = StringArray::from_iter_values((0..1000).map(|row| format!("{row:0100}")));
     let dictionary = DictionaryArray::new(Int16Array::from(vec![7, 3, 7]), Arc::new(text.clone()));
     assert_eq!(byte_size(&text.slice(5, 2)), 2 * 104);
@@ -97,7 +98,10 @@ fn a_slice_weighs_only_its_own_rows() {
     let mut row_sizes = [1; 3];
     add_row_sizes(&dictionary, &mut row_sizes);
     assert_eq!(row_sizes, [107; 3]);
-    assert_eq!(rows(compact(&dictionary).as_any_dictionary().values()), [text.value(3), text.value(7)]);
+    assert_eq!(
+        rows(compact(&dictionary).unwrap().as_any_dictionary().values()),
+        [text.value(3), text.value(7)]
+    );
 }
 
 #[test]
@@ -106,8 +110,11 @@ fn dictionaries_merge_until_their_codes_run_out() {
         let words: Vec<String> = (from..from + 100).map(|word| word.to_string()).collect();
         Arc::new(words.iter().map(String::as_str).collect::<DictionaryArray<Int8Type>>())
     };
-    assert_eq!(concat(&[words(0), words(28)]).unwrap().as_any_dictionary().values().len(), 128);
-    assert!(concat(&[words(0), words(29)]).is_err());
+    assert_eq!(
+        concat(&[words(0), words(28)], BufferPool::none()).unwrap().as_any_dictionary().values().len(),
+        128
+    );
+    assert!(concat(&[words(0), words(29)], BufferPool::none()).is_err());
 }
 
 #[test]
@@ -125,7 +132,7 @@ fn overflow_is_refused() {
     for array in [text, Arc::new(list)] {
         assert!(take(&array, &zeros(2048)).is_err());
         assert!(interleave(std::slice::from_ref(&array), &[(0, 0); 2048]).is_err());
-        assert!(concat(&vec![array; 2048]).is_err());
+        assert!(concat(&vec![array; 2048], BufferPool::none()).is_err());
     }
 }
 
@@ -138,4 +145,38 @@ fn padding_makes_run_end_values_nullable_at_any_depth() {
         DataType::Struct(vec![Field::new("runs", runs, true)].into())
     };
     assert_eq!(make_paddable(&new_empty_array(&of(false))).data_type(), &of(true));
+}
+
+#[test]
+fn rows_have_the_same_bytes_just_where_they_are_equal() {
+    for arrays in columns() {
+        let formats: Vec<_> = arrays.iter().map(|array| RowFormat::of(array)).collect();
+        let texts = arrays.iter().flat_map(|array| rows(array));
+        let mut seen = std::collections::HashMap::new();
+        for (bytes, text) in formats.iter().flat_map(RowFormat::iter).zip(texts) {
+            assert_eq!(*seen.entry(bytes).or_insert_with(|| text.clone()), text, "{}", arrays[0].data_type());
+        }
+        for (array, format) in arrays.iter().zip(&formats) {
+            assert!(
+                RowFormat::of(&compact(array).unwrap()).iter().eq(format.iter()),
+                "{}",
+                array.data_type()
+            );
+        }
+    }
+}
+
+#[test]
+fn gathers_share_the_text_of_views_and_list_only_a_few_unused_buffers() {
+    let mut builder = builder::StringViewBuilder::new().with_fixed_block_size(40);
+    (0..1000).for_each(|row| builder.append_value(format!("{row:040}")));
+    let views: ArrayRef = Arc::new(builder.finish());
+    let address = |array: &ArrayRef, row| array.as_string_view().value(row).as_ptr();
+    let taken = take(&views, &UInt32Array::from(vec![900, 7])).unwrap();
+    let mixed = interleave(&[views.slice(900, 5), views.slice(0, 9)], &[(0, 0), (1, 7)]).unwrap();
+    for gathered in [taken, mixed].map(trim_view_buffers) {
+        check(&gathered, views.data_type(), &[900, 7].map(|row| rows(&views)[row].clone()));
+        assert_eq!([0, 1].map(|row| address(&gathered, row)), [900, 7].map(|row| address(&views, row)));
+        assert_eq!(views_of(&gathered).unwrap().1.len(), 2);
+    }
 }

@@ -60,7 +60,7 @@ pub(super) fn make_table(
                 if is_done() {
                     return Ok(());
                 }
-                workers.recruit();
+                workers.add_worker();
                 workers.step_or_wait();
             }
         };
@@ -68,24 +68,24 @@ pub(super) fn make_table(
         let is_spilling = build.is_spilling();
         // Splitting copies the rows anyway.
         source.is_kept = !is_spilling;
-        let Some(morsel) = source.next(context, context.min_morsel(is_spilling), context.spill.morsel)?
-        else {
+        let Some(morsel) = source.next(context, context.min_morsel(is_spilling), context.morsel())? else {
             break;
         };
+        workers.expect_rows(source.rows_read());
         let copy = may_copy && source.pins_more;
-        if !is_spilling && !copy && context.resources.stress.get().morsel_rows.is_none() {
+        if !is_spilling && !copy {
             // Merely keeping a morsel is less work than handing it over.
             build.push_morsel(morsel, false)?;
-            work_until(workers, source, &|| !build.is_behind())?;
+            work_until(workers, source, &|| !build.has_rows_to_spill())?;
             continue;
         }
         building.unpushed.fetch_add(1, AcqRel);
         building.queue.lock().push_back((morsel, copy));
-        workers.recruit();
+        workers.add_worker();
         work_until(workers, source, &|| building.unpushed.load(Acquire) < 2 * context.threads)?;
     }
     work_until(workers, source, &|| building.unpushed.load(Acquire) == 0)?;
     build.seal()?;
-    work_until(workers, source, &|| build.is_made())?;
+    work_until(workers, source, &|| build.is_built())?;
     build.table()
 }

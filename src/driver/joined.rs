@@ -1,4 +1,4 @@
-//! The lazy result of a join, and the states that reading it goes through.
+//! The lazy result of a join.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,17 +6,15 @@ use std::time::Instant;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use super::building::{BuildWork, make_table};
 use super::chain::{Progress, Upstream, limit_nesting};
-use super::probing::OutputReader;
-use super::source::{MorselSource, choose_build_side, known_build_side};
-use super::workers::Workers;
+use super::execution::Execution;
+use super::source::known_build_side;
 use super::{Input, Lineage};
 use crate::error::contain;
-use crate::operator::{Build, Context, Lanes, Table};
-use crate::plan::{JoinPlan, Resources};
+use crate::operator::{Context, Table};
+use crate::plan::JoinPlan;
 use crate::side::Both;
-use crate::{Control, Options, Phase, Result, Side, Stats};
+use crate::{Control, Options, Result, Stats};
 
 /// Checks the options and returns the lazy result. No row is read until it is.
 pub fn join(left: impl Into<Input>, right: impl Into<Input>, options: &Options) -> Result<Joined> {
@@ -24,7 +22,7 @@ pub fn join(left: impl Into<Input>, right: impl Into<Input>, options: &Options) 
     contain(|| {
         let plan =
             Arc::new(JoinPlan::bind(Both { left: left.schema(), right: right.schema() }, options, None)?);
-        let context = Context::new(Resources::new(options)?, None)?;
+        let context = Context::new(options, plan.max_columns(), None)?;
         Joined::new(context, plan, options.clone(), Both { left, right }, None)
     })
 }
@@ -38,26 +36,17 @@ pub struct Joined {
     lineage: Arc<Lineage>,
     /// Gives each batch its last form.
     reshape: Option<Reshape>,
-    /// `None` once the stream has ended.
-    run: Option<Box<Execution>>,
-    failed: bool,
+    state: StreamState,
     last_return: Option<Instant>,
     /// When it began to wait for the join that feeds it.
     suspended_at: Option<Instant>,
 }
 
-struct Execution {
-    context: Arc<Context>,
-    plan: Arc<JoinPlan>,
-    options: Options,
-    /// A table that is built already, which stands for the right input.
-    reused: Option<Table>,
-    /// The workers, and from the end of the build the probe side with its reader.
-    workers: Option<Workers>,
-    probing: Option<(Side, OutputReader)>,
-    /// The build side and its work, while the table is being made.
-    building: Option<(Side, Arc<BuildWork>)>,
-    sources: Both<MorselSource>,
+enum StreamState {
+    Open(Box<Execution>),
+    Ended,
+    /// The join's control has the error.
+    Failed,
 }
 
 impl Joined {
@@ -75,29 +64,14 @@ impl Joined {
             context.control.clone(),
             Both::from_fn(|side| inputs[side].lineage()),
         )?;
-        let Both { left, right } = inputs;
-        let sources = Both {
-            left: MorselSource::new(left, plan.projection.left.clone()),
-            right: MorselSource::new(right, plan.projection.right.clone()),
-        };
         let (schema, control) = (plan.schema.clone(), context.control.clone());
-        let run = Execution {
-            context,
-            plan,
-            options,
-            reused,
-            workers: None,
-            probing: None,
-            building: None,
-            sources,
-        };
+        let execution = Execution::new(context, plan, options, inputs, reused);
         Ok(Self {
             schema,
             control,
             lineage,
             reshape: None,
-            run: Some(Box::new(run)),
-            failed: false,
+            state: StreamState::Open(Box::new(execution)),
             last_return: None,
             suspended_at: None,
         })
@@ -159,7 +133,9 @@ impl Joined {
     }
 
     fn inputs(&mut self) -> impl Iterator<Item = &mut Input> {
-        self.run.iter_mut().flat_map(|run| [&mut run.sources.left.input, &mut run.sources.right.input])
+        let execution =
+            if let StreamState::Open(execution) = &mut self.state { Some(execution) } else { None };
+        execution.into_iter().flat_map(|execution| execution.inputs())
     }
 
     pub(super) fn take_upstreams(&mut self) -> Vec<Upstream> {
@@ -172,8 +148,10 @@ impl Joined {
         deadline: Option<Instant>,
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Progress {
-        let Some(run) = &mut self.run else {
-            return Progress::Ready(if self.failed { self.control.check().map(|()| None) } else { Ok(None) });
+        let execution = match &mut self.state {
+            StreamState::Open(execution) => execution,
+            StreamState::Ended => return Progress::Ready(Ok(None)),
+            StreamState::Failed => return Progress::Ready(self.control.check().map(|()| None)),
         };
         if let Some(since) = self.last_return.take() {
             self.control.record(|stats| stats.output_wait_seconds += since.elapsed().as_secs_f64());
@@ -182,10 +160,10 @@ impl Joined {
             self.control.record(|stats| stats.input_wait_seconds += since.elapsed().as_secs_f64());
         }
         let mut awaited = None;
-        let next = self.control.run(|| match (run.next(deadline, check), &self.reshape) {
+        let next = self.control.run(|| match (execution.next(deadline, check), &self.reshape) {
             (Ok(Some(batch)), Some(reshape)) => reshape(&batch).map(Some),
             (Err(error), _) => {
-                awaited = Side::BOTH.into_iter().find_map(|side| run.sources[side].input.awaited());
+                awaited = execution.inputs().into_iter().find_map(|input| input.awaited());
                 if awaited.is_some() { Ok(None) } else { Err(error) }
             }
             (next, _) => next,
@@ -196,59 +174,9 @@ impl Joined {
         }
         self.last_return = Some(Instant::now());
         if !matches!(next, Ok(Some(_))) {
-            (self.failed, self.run) = (next.is_err(), None);
+            self.state = if next.is_err() { StreamState::Failed } else { StreamState::Ended };
         }
         Progress::Ready(next)
-    }
-}
-
-impl Execution {
-    fn next(
-        &mut self,
-        deadline: Option<Instant>,
-        check: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Option<RecordBatch>> {
-        let Self { context, plan, options, sources, .. } = self;
-        let known_rows =
-            || Side::BOTH.into_iter().filter_map(|side| sources[side].size()).fold(0, u64::saturating_add);
-        let workers = self.workers.get_or_insert_with(|| Workers::new(context, known_rows()));
-        if self.probing.is_none() {
-            let (table, build_side) = match self.reused.take() {
-                Some(table) => (table, Side::Right),
-                None => {
-                    if self.building.is_none() {
-                        context.control.enter(Phase::Build);
-                        let side = choose_build_side(context, options, sources)?;
-                        let build = Build::planned(context.clone(), plan.clone(), side)?;
-                        self.building = Some((side, BuildWork::start(build, workers)));
-                    }
-                    let (build_side, building) = self.building.clone().expect("it was just set");
-                    let (built, other) = sources.split(build_side);
-                    let mut check = || other.input.run_hooks().and_then(|()| check());
-                    let table = make_table(&building, built, workers, &mut check)?;
-                    self.building = None;
-                    (table, build_side)
-                }
-            };
-            let probe = table.start(context.clone(), plan.clone(), Lanes::Pooled(context.threads))?;
-            self.probing = Some((build_side.other(), OutputReader::start(probe, context.clone(), workers)?));
-        }
-        let (probe_side, reader) = self.probing.as_mut().expect("it was just set");
-        let (probed, other) = sources.split(*probe_side);
-        reader.next(probed, workers, deadline, &mut || other.input.run_hooks().and_then(|()| check()))
-    }
-}
-
-impl Drop for Execution {
-    fn drop(&mut self) {
-        // Cancelling cuts the workers' steps short, and keeps dropped lanes from starting more work.
-        if self.context.control.phase() != Phase::Done {
-            self.context.control.cancel_alone();
-        }
-        (self.workers, self.building, self.probing) = (None, None, None);
-        for side in Side::BOTH {
-            self.sources[side].input.close();
-        }
     }
 }
 
@@ -257,7 +185,7 @@ impl Iterator for Joined {
 
     /// An error comes once, and then the end.
     fn next(&mut self) -> Option<Self::Item> {
-        self.run.as_ref()?;
+        let StreamState::Open(_) = self.state else { return None };
         self.next_batch().map_err(ArrowError::from).transpose()
     }
 }

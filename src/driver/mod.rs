@@ -5,12 +5,14 @@
 
 mod building;
 mod chain;
+mod execution;
 mod input;
 mod joined;
 mod lineage;
 mod pool;
 mod probing;
 mod reuse;
+mod scheduler;
 mod source;
 mod workers;
 

@@ -113,7 +113,7 @@ impl TableCache {
             }
             None => build_for(right()?, &self.options, values).inspect(|_| state.builds += 1)?,
         };
-        table.0.count_as_request(state.builds, state.reuses);
+        table.0.set_cache_counts(state.builds, state.reuses);
         state.last = Some((values.to_vec(), table.clone()));
         Ok(table)
     }

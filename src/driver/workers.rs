@@ -10,18 +10,19 @@ use parking_lot::RwLock;
 
 use super::pool::Pool;
 use crate::Control;
+use crate::memory::WorkingMemory;
 use crate::operator::Context;
 
-/// A worker saves a shorter join less than starting and ending its thread costs.
+/// The caller works alone for this long: a shorter join gains less from a worker than starting its thread costs.
 const ALONE_FOR: Duration = Duration::from_micros(800);
 /// A join of this many rows is known to take longer.
-const ROWS_FOR_WORKERS: u64 = 80_000;
-/// More work usually comes sooner than a sleeping thread would wake.
+const ROWS_FOR_WORKERS: usize = 80_000;
+/// How long an idle thread spins. More work usually comes sooner than a sleeping thread would wake.
 const LINGER: Duration = Duration::from_micros(100);
 /// The caller runs its inputs' hooks at least this often.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
-/// Something that any number of threads can get on with.
+/// Work that any number of threads can share.
 pub(super) trait Work: Send + Sync {
     /// Does one bounded piece, and says whether there was one. A failure is left in the join's control.
     fn step(&self) -> bool;
@@ -33,6 +34,8 @@ pub(super) struct Workers {
     pool: Option<Arc<Pool>>,
     /// Until when the caller works alone.
     alone_until: Option<Instant>,
+    rows_for_workers: u64,
+    working: Arc<WorkingMemory>,
 }
 
 struct WorkersShared {
@@ -40,27 +43,39 @@ struct WorkersShared {
     work: RwLock<Option<Arc<dyn Work>>>,
     control: Control,
     workers: AtomicUsize,
-    max_workers: usize,
+    /// It follows the working memory, as that grows.
+    max_workers: AtomicUsize,
     progress: Sender<()>,
 }
 
 impl Workers {
     pub fn new(context: &Context, known_rows: u64) -> Self {
         let (sender, progress) = bounded(1);
-        let is_large = known_rows >= ROWS_FOR_WORKERS || context.resources.stress.get().morsel_rows.is_some();
+        context.note_rows(known_rows as usize, 0);
         let shared = WorkersShared {
             work: RwLock::default(),
             control: context.control.clone(),
             workers: 0.into(),
-            max_workers: context.threads - 1,
+            max_workers: 0.into(),
             progress: sender,
         };
-        Self {
+        let (alone_until, rows_for_workers) =
+            (Some(Instant::now() + ALONE_FOR), context.stress().scale(ROWS_FOR_WORKERS) as u64);
+        let mut workers = Self {
             shared: Arc::new(shared),
             progress,
             pool: None,
-            alone_until: (!is_large).then(|| Instant::now() + ALONE_FOR),
-        }
+            alone_until,
+            rows_for_workers,
+            working: context.working.clone(),
+        };
+        workers.expect_rows(known_rows);
+        workers
+    }
+
+    /// Says that the inputs have at least `rows` rows.
+    pub fn expect_rows(&mut self, rows: u64) {
+        self.alone_until.take_if(|_| rows >= self.rows_for_workers);
     }
 
     /// Waits for the steps of the previous work to end.
@@ -70,14 +85,15 @@ impl Workers {
     }
 
     /// Starts one more worker, if there may be one. Each that finds work starts another.
-    pub fn recruit(&mut self) {
-        if self.alone_until.is_some_and(|until| Instant::now() < until) || !self.shared.enlist() {
+    pub fn add_worker(&mut self) {
+        self.shared.max_workers.store(self.working.active_threads() - 1, Relaxed);
+        if self.alone_until.is_some_and(|until| Instant::now() < until) || !self.shared.claim_place() {
             return;
         }
         if self.pool.is_none() {
-            self.pool = Pool::with_at_least(self.shared.max_workers);
+            self.pool = Pool::with_at_least(self.working.threads - 1);
         }
-        // Without a pool the place stays taken, and the caller does all the work.
+        // If no thread can start, the count of workers stays up, so that this is not tried again and again.
         if let Some(pool) = &self.pool {
             let shared = self.shared.clone();
             pool.spawn(move || shared.serve());
@@ -97,9 +113,11 @@ impl Workers {
 }
 
 impl WorkersShared {
-    fn enlist(&self) -> bool {
+    fn claim_place(&self) -> bool {
         self.workers
-            .fetch_update(Relaxed, Relaxed, |workers| (workers < self.max_workers).then_some(workers + 1))
+            .fetch_update(Relaxed, Relaxed, |workers| {
+                (workers < self.max_workers.load(Relaxed)).then_some(workers + 1)
+            })
             .is_ok()
     }
 
@@ -113,7 +131,7 @@ impl WorkersShared {
         while busy_until.elapsed() < LINGER && self.control.check().is_ok() {
             if self.step() {
                 let _ = self.progress.try_send(());
-                if self.enlist() {
+                if self.claim_place() {
                     let next = self.clone();
                     rayon::spawn(move || next.serve());
                 }

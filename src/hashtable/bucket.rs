@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use fearless_simd::{u32x16, u64x4, u64x8};
 
-use crate::array::raw::{read, write};
+use crate::array::{read, write};
 use crate::memory::Block;
 
 /// A row of up to this many bytes is its own value.
@@ -45,8 +45,8 @@ pub(super) struct Bucket(pub [u64; 8]);
 impl Bucket {
     /// The slot that holds `hash` and its value, or else the number of slots and arbitrary bytes.
     ///
-    /// It need not know which slots are in use. Free ones hold zero, and only the first chain is ever
-    /// searched for that, whose free slots [`Chains::close`](super::chains::Chains::close) fills.
+    /// It need not know which slots are in use, since a free one holds the hash zero. Only the table's first chain
+    /// is ever searched for that hash, and [`Chains::close`](super::chains::Chains::close) fills its free slots.
     #[inline(always)]
     pub fn find<S: Simd, const VALUE: usize>(&self, simd: S, hash: u64) -> (u8, [u8; VALUE]) {
         let slot = (self.equal::<S, VALUE>(simd, hash) | u32::MAX << slots(VALUE)).trailing_zeros();
@@ -98,7 +98,8 @@ impl Bucket {
     }
 }
 
-/// The pointer to an overflow bucket: how far on it is, over an 8-bit Bloom tag of the keys behind it.
+/// The tagged pointer to an overflow bucket. Its high 24 bits say how many buckets further on that is, and its
+/// low 8 are a Bloom filter of the keys there and beyond.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Link(u32);
@@ -107,6 +108,7 @@ impl Link {
     const TAG_BITS: u32 = 8;
 
     pub fn new(distance: usize) -> Self {
+        debug_assert!((1..MAX_BUCKETS_PER_PARTITION).contains(&distance));
         Self((distance as u32) << Self::TAG_BITS)
     }
 

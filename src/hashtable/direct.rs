@@ -7,7 +7,7 @@ use crate::key::{CHUNK, EncodedKeys};
 use crate::memory::Block;
 use crate::simd::VECTOR_SIZE;
 
-/// Each cell has 32 bits of the bitmap, under the number of keys in all earlier cells.
+/// The low half of a 64-bit cell is 32 bits of the bitmap. The high half counts the keys in all earlier cells.
 pub(super) struct Direct {
     pub cells: Block,
     pub greatest: u64,
@@ -30,7 +30,7 @@ impl Direct {
             return (0..next_vector.chunks()).for_each(|chunk| next_vector.start_loading(chunk));
         }
         rows.iter_mut().zip(keys).for_each(|(cell, &key)| *cell = (key.min(self.greatest) / 32) as u32);
-        // The bounds check keeps this from becoming a vector gather, which is slower.
+        // The bounds check keeps this from becoming a SIMD gather, which is slower.
         let (cells, mut bits) = (self.cells.values::<[u32; 2]>(), [0; VECTOR_SIZE]);
         for (chunk, (rows, bits)) in rows.chunks_mut(CHUNK).zip(bits.chunks_mut(CHUNK)).enumerate() {
             next_vector.start_loading(chunk);

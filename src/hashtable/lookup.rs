@@ -1,18 +1,17 @@
-//! Finds the keys of one vector: one word for each probe row, in place.
+//! Finds the keys of one vector: a flag and a value for each probe row.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::bloom::Bloom;
+use super::bloom::{BloomFilter, BucketFilter};
 use super::bucket::{Buckets, MAX_VALUE_BYTES, with_value_bytes};
 use super::search::BucketSearch;
 use super::{CACHED_BYTES, HashTable, Index, TableKind};
 use crate::key::{EncodedKeys, KeyScratch, Keys};
 use crate::simd::{Flags, IOTA, SLACK, Simd, VECTOR_SIZE, count, positions, vectorized};
 
-/// The rows of one key: the number of the first, under how many there are.
+/// The rows of one key: the number of the first in the low half, and how many there are in the high half.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Run(pub u64);
@@ -47,7 +46,7 @@ pub(crate) struct LookupCounts {
     pub chain_steps: usize,
 }
 
-/// A word for each row of a vector, and one more that is zero. [`TableKind`] says what they are.
+/// A value for each row of a vector, and one more that is zero. [`TableKind`] says what they are.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct SlotValues([u8; MAX_VALUE_BYTES * (VECTOR_SIZE + 16)]);
@@ -100,7 +99,7 @@ pub(crate) struct Lookup {
     pub(super) list: [u32; VECTOR_SIZE + SLACK],
     pub found_count: usize,
     pub counts: LookupCounts,
-    /// Recent lookups that missed, less the share at which a Bloom filter starts to pay.
+    /// How far recent misses exceed the share of lookups from which a Bloom filter pays.
     excess_misses: usize,
 }
 
@@ -146,6 +145,7 @@ impl HashTable {
                 lookup.found_count = count(&lookup.found[..len]);
             }
         });
+        debug_assert!(self.is_sound(lookup, keys.usable), "a lookup leads outside the table");
         lookup.counts.lookups += len;
         lookup.counts.found += lookup.found_count;
         let missed = lookup.excess_misses + len - lookup.found_count;
@@ -154,12 +154,27 @@ impl HashTable {
         lookup.excess_misses = missed.saturating_sub(len * fifths / 5).min(2 * self.misses_before_filter());
     }
 
+    /// Whether only usable keys were found, and each leads to rows of the table.
+    fn is_sound(&self, Lookup { values, found, .. }: &Lookup, usable: &[u8]) -> bool {
+        let leads_inside = |at: usize| match self.kind {
+            TableKind::Set | TableKind::Inline => true,
+            TableKind::Unique => (values.row_numbers()[at] as usize) < self.row_count,
+            TableKind::Runs => values.runs()[at].len() > 0 && values.runs()[at].rows().end <= self.row_count,
+        };
+        (0..usable.len()).all(|at| found[at] == 0 || (found[at] == 1 && usable[at] == 1 && leads_inside(at)))
+    }
+
     /// Making the filter costs about as much as this many misses.
     fn misses_before_filter(&self) -> usize {
         self.statistics.distinct / 32 + VECTOR_SIZE
     }
 
-    fn filter<'a>(&self, bloom: &'a Bloom, buckets: &Buckets, lookup: &Lookup) -> Option<&'a [AtomicU32]> {
+    fn filter<'a>(
+        &self,
+        bloom: &'a BucketFilter,
+        buckets: &Buckets,
+        lookup: &Lookup,
+    ) -> Option<&'a BloomFilter> {
         let pays = lookup.excess_misses >= self.misses_before_filter();
         pays.then(|| bloom.get_or_grow(self.level, buckets)).flatten()
     }
@@ -169,15 +184,14 @@ impl HashTable {
     fn confirm<S: Simd>(&self, simd: S, keys: &EncodedKeys, lookup: &mut Lookup) {
         let (Lookup { values, found, list, places, found_count, .. }, len) = (lookup, keys.usable.len());
         let is_dense = *found_count == len;
-        let candidates = if is_dense { len } else { positions(simd, &found[..len], list) };
-        let candidates = if is_dense { &IOTA[..candidates] } else { &list[..candidates] };
+        let hits = if is_dense { len } else { positions(simd, &found[..len], list) };
+        let hits = if is_dense { &IOTA[..hits] } else { &list[..hits] };
         if self.has_collisions {
-            return self.narrow_runs(keys, candidates, values.runs_mut(), found);
+            return self.narrow_runs(keys, hits, values.runs_mut(), found);
         }
-        let (listed, numbers) =
-            (candidates.iter().map(|&at| at as usize % VECTOR_SIZE), &mut places[..candidates.len()]);
+        let (listed, numbers) = (hits.iter().map(|&at| at as usize % VECTOR_SIZE), &mut places[..hits.len()]);
         let numbers = match self.kind {
-            TableKind::Set | TableKind::Inline => candidates,
+            TableKind::Set | TableKind::Inline => hits,
             TableKind::Unique if is_dense => &values.row_numbers()[..len],
             TableKind::Unique => {
                 numbers.iter_mut().zip(listed).for_each(|(row, at)| *row = values.row_numbers()[at]);
@@ -189,20 +203,21 @@ impl HashTable {
             }
         };
         let rows = self.rows(values).pick(numbers);
-        keys.compare_words(candidates, rows, self.row_prefetch(), found);
+        keys.compare_words(hits, rows, self.row_prefetch(), found);
         if keys.has_long_texts() {
-            // SAFETY: building stored a key in each row that a bucket leads to, and the table keeps its batch.
-            unsafe { keys.compare_long_texts(candidates, rows, self.prefetch, found) };
+            // SAFETY: `rows` are those of found keys, in each of which `EncodedKeys::store` wrote a key. The table
+            // owns the bytes that they point at, in `_keys`.
+            unsafe { keys.compare_long_texts(hits, rows, self.prefetch, found) };
         }
     }
 
     /// Narrows each run to the rows with the very key that was looked up.
     #[cold]
-    fn narrow_runs(&self, keys: &EncodedKeys, candidates: &[u32], runs: &mut [Run], found: &mut [u8]) {
+    fn narrow_runs(&self, keys: &EncodedKeys, hits: &[u32], runs: &mut [Run], found: &mut [u8]) {
         let rows = self.rows.store();
-        for at in candidates.iter().map(|&at| at as usize) {
+        for at in hits.iter().map(|&at| at as usize) {
             let equal = |&row: &usize| {
-                // SAFETY: as in `confirm`.
+                // SAFETY: `row` is in the run of a found key, so it holds a key whose bytes the table owns.
                 keys.words_equal(at, rows.row(row)) && unsafe { keys.long_texts_equal(at, rows.row(row)) }
             };
             let run = runs[at].rows();

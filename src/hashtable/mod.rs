@@ -1,35 +1,41 @@
 //! The table of one build side that fits in memory: how it is made, and how keys are found in it.
 //!
-//! A table keeps the batches that it was made from. Its rows hold a copy of what a match needs, side by
+//! A table keeps the batches that it was made from. Its rows memory a copy of what a match needs, side by
 //! side; anything else is fetched from the batches by the row's *ordinal*, its place among them.
 
 mod bloom;
 mod bucket;
 mod build;
 mod chains;
+mod config;
 mod direct;
 mod lookup;
 mod row_layout;
 mod search;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
+pub(crate) use bloom::BloomFilter;
 pub(crate) use bucket::{partition_of, with_value_bytes};
-pub(crate) use build::{Progress, TableBuilder, TableConfig};
+pub(crate) use build::{BuildProgress, TableBuilder};
+pub(crate) use config::{TableConfig, TableResources};
 pub(crate) use lookup::{Lookup, Run, SlotValues};
 pub(crate) use row_layout::{FieldEncoding, RowField, RowLayout, SMALL_ROW_BYTES};
 
-use crate::array::raw::StridedRows;
+use crate::array::StridedRows;
 use crate::key::{KeyLayout, KeyTypes, Keys};
 use crate::memory::{Block, Charge, Reservation};
-use crate::simd::Level;
+use crate::simd::{Level, VECTOR_SIZE};
+use crate::stats::Stats;
 
 /// Row numbers are 32 bits wide, and one more stands for padding. A larger build side spills.
 pub(crate) const MAX_ROWS: usize = (1 << 31) - 2;
 
-/// What a probe's match marks take for each row.
+/// What a probe takes for each row to note which have matched.
 const MARK_BYTES: usize = 5;
 
 /// A batch that a table keeps.
@@ -38,11 +44,11 @@ pub(crate) struct BuildBatch {
     pub batch: RecordBatch,
     /// The ordinal of its first row.
     pub first: usize,
-    /// Shared by the table and by whatever still scans its batches.
-    pub hold: Arc<(Charge, Reservation)>,
+    /// It pays for the batch, for as long as the table or a scan of its rows has it.
+    pub memory: Arc<(Charge, Reservation)>,
 }
 
-/// What a lookup's word means.
+/// What the value is that a lookup finds beside a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TableKind {
     /// Nothing: only the keys are stored.
@@ -67,7 +73,7 @@ impl TableKind {
 }
 
 enum Index {
-    Buckets(bucket::Buckets, bloom::Bloom),
+    Buckets(bucket::Buckets, bloom::BucketFilter),
     Direct(direct::Direct),
 }
 
@@ -115,13 +121,15 @@ pub(crate) struct HashTable {
     pub statistics: TableStatistics,
     pub batches: Vec<BuildBatch>,
     pub row_count: usize,
+    /// The batch that has the first row of each vector of ordinals. Empty if rows have no ordinals.
+    batch_at: Vec<u32>,
     index: Index,
     rows: RowBlock,
     /// Whether a run holds different keys with one hash, which are then sorted.
     has_collisions: bool,
     pub level: Level,
     prefetch: usize,
-    /// Rows point at the bytes of long keys.
+    /// They own the bytes of long keys, which rows point at.
     _keys: Vec<Keys>,
     reservation: Reservation,
 }
@@ -138,14 +146,27 @@ impl HashTable {
 
     /// The bytes that dropping the table would free.
     pub fn reserved_bytes(&self) -> usize {
-        self.reservation.bytes() + self.batches.iter().map(|batch| batch.hold.1.bytes()).sum::<usize>()
+        self.reservation.bytes() + self.batches.iter().map(|batch| batch.memory.1.bytes()).sum::<usize>()
     }
 
-    pub fn index_name(&self) -> &'static str {
-        match self.index {
-            Index::Buckets(..) => "buckets",
-            Index::Direct(_) => "direct",
+    /// Frees the index and the rows. What they had reserved stays reserved.
+    pub fn into_batches(self) -> (Vec<BuildBatch>, Reservation) {
+        (self.batches, self.reservation)
+    }
+
+    /// Adds this table to the metrics of its join, which may have made others.
+    pub fn add_to(&self, stats: &mut Stats) {
+        let own = self.statistics;
+        if stats.index.is_empty() || own.partitions > stats.partitions || stats.distinct_keys == 0 {
+            stats.index = if matches!(self.index, Index::Direct(_)) { "direct" } else { "buckets" };
+            (stats.key_layout, stats.partitions) = (self.key_layout.name(), own.partitions);
+            stats.partition_skew =
+                (own.largest_partition * own.partitions) as f64 / own.keyed_rows.max(1) as f64;
         }
+        stats.distinct_keys += own.distinct as u64;
+        stats.duplicate_rows += (own.keyed_rows - own.distinct) as u64;
+        stats.most_rows_per_key = stats.most_rows_per_key.max(own.longest_run as u64);
+        stats.longest_chain = stats.longest_chain.max(own.longest_chain as u64);
     }
 
     pub fn value_bytes(&self) -> usize {
@@ -166,18 +187,20 @@ impl HashTable {
         self.rows.store()
     }
 
-    /// Which of `kept` has the row with this ordinal, and where. A larger ordinal is after them all.
+    /// Which of `batches` has the row with this ordinal, and where.
+    #[inline]
     pub fn locate(&self, ordinal: usize) -> (usize, usize) {
-        if ordinal >= self.row_count {
-            return (self.batches.len(), 0);
+        debug_assert!(ordinal < self.row_count);
+        let mut batch = self.batch_at[ordinal / VECTOR_SIZE] as usize;
+        while self.batches.get(batch + 1).is_some_and(|next| next.first <= ordinal) {
+            batch += 1;
         }
-        let batch = self.batches.partition_point(|batch| batch.first <= ordinal) - 1;
         (batch, ordinal - self.batches[batch].first)
     }
 
     /// The number of the row of zeros in [`rows`](Self::rows).
     pub fn padding_row(&self) -> u32 {
-        (if self.kind == TableKind::Inline { crate::simd::VECTOR_SIZE } else { self.row_count }) as u32
+        (if self.kind == TableKind::Inline { VECTOR_SIZE } else { self.row_count }) as u32
     }
 
     /// How many rows ahead to start loading them: none, unless they are likely to miss the cache.
@@ -185,10 +208,18 @@ impl HashTable {
         if self.rows.block.len() > CACHED_BYTES { self.prefetch } else { 0 }
     }
 
-    /// As `row_prefetch`, for rows that a lookup has just found. One that compares keys has read them.
+    /// As `row_prefetch`, for rows that a lookup has just found. If it compared keys, they are in cache already.
     pub fn prefetch_after_lookup(&self) -> usize {
         if self.key_layout.is_exact() { self.row_prefetch() } else { 0 }
     }
+}
+
+fn batch_index(batches: &[BuildBatch]) -> Vec<u32> {
+    let mut index = Vec::new();
+    for (at, BuildBatch { batch, first, .. }) in batches.iter().enumerate() {
+        index.resize((first + batch.num_rows()).div_ceil(VECTOR_SIZE), at as u32);
+    }
+    index
 }
 
 /// About what a core's L2 cache holds.

@@ -1,21 +1,22 @@
 //! How build columns are laid out in a row, so that a match costs one miss and not one per column.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow_schema::{DataType, Schema};
 
 use super::bucket::MAX_VALUE_BYTES;
-use crate::array;
-use crate::array::raw::{
-    Fixed, MAX_SHORT_WORDS, RowSelectionMut, Text, TextRef, TextStatistics, expand_bits, fixed_width,
-    is_text, read, write,
+use super::{BuildBatch, TableConfig};
+use crate::array::{
+    self, Fixed, MAX_SHORT_WORDS, RowSelectionMut, Text, TextRef, TextStatistics, ViewBuffers, expand_bits,
+    fixed_width, is_text, is_view, read, rebase_view, views_of, write,
 };
 use crate::simd::{VECTOR_SIZE, prefetch_all, with_const};
 
-/// Up to this byte_size, the max_row_bytes row can stand for all rows when an output batch is sized.
+/// If no row is larger than this, output batches are sized by the largest row and not row by row.
 pub(crate) const SMALL_ROW_BYTES: usize = 1024;
 
 /// How a column's values are stored.
@@ -23,27 +24,22 @@ pub(crate) const SMALL_ROW_BYTES: usize = 1024;
 pub(crate) enum FieldEncoding {
     /// Only the low `stored` bytes, where the rest of every value repeats their sign.
     /// A narrower row may fit in its bucket, or its table in the cache.
-    Fixed {
-        offset: usize,
-        width: usize,
-        stored: usize,
-    },
+    Fixed { offset: usize, width: usize, stored: usize },
     /// The codes of a dictionary that all batches share.
-    Codes {
+    Codes { offset: usize, width: usize, values: ArrayRef },
+    /// A Boolean.
+    Flag { bit: usize },
+    /// An Arrow view into `buffers`, which the output shares.
+    View {
         offset: usize,
-        width: usize,
-        values: ArrayRef,
+        buffers: Arc<[Buffer]>,
+        /// Where the buffers of each of the table's batches start among them.
+        first_buffers: Arc<[u32]>,
     },
-    Flag {
-        bit: usize,
-    },
-    Short {
-        offset: usize,
-        words: usize,
-    },
-    Reference {
-        offset: usize,
-    },
+    /// A text in place, padded with zeros, with its length in the last byte.
+    Short { offset: usize, words: usize },
+    /// A [`TextRef`] into one of the table's batches.
+    Reference { offset: usize },
 }
 
 impl FieldEncoding {
@@ -69,7 +65,7 @@ pub(super) struct ColumnStatistics {
     /// The bytes that hold any value of a fixed-width type.
     significant_bytes: usize,
     text: TextStatistics,
-    /// The byte_size of the max_row_bytes value, for a type that is neither fixed nor text.
+    /// The size of the largest value, for a type that is neither fixed nor text.
     max_row_bytes: usize,
     dictionary: SharedDictionary,
 }
@@ -127,15 +123,15 @@ fn max_field_bytes(data_type: &DataType) -> Option<usize> {
     }
 }
 
-/// A row: the key, the fields, then perhaps the ordinal and the byte_size, then the bits.
+/// A row: the key, the fields, then perhaps the ordinal and the size, then the bits.
 #[derive(Clone)]
 pub(crate) struct RowLayout {
     pub fields: Vec<RowField>,
     /// The offset of the row's ordinal, a `u32`.
     pub ordinal: Option<usize>,
-    /// The offset of the byte_size of the row's values, a `u32` that saturates. Only where some row is heavy.
+    /// The offset of the size of the row's values in a batch, a `u32` that saturates. Only if some row is large.
     pub byte_size: Option<usize>,
-    /// No row's values count_fitting more.
+    /// No row's values take more in a batch.
     pub max_row_bytes: usize,
     /// The offset of the byte with the first bit.
     pub bits: usize,
@@ -156,15 +152,15 @@ impl RowLayout {
         (fields + extras + columns.iter().filter(has_bits).count().div_ceil(8)).next_multiple_of(4)
     }
 
-    /// `all_statistics` has one for each column of `schema` that a match may fetch; `columns` are those to copy.
+    /// `all_statistics` has some for each column that a match may fetch.
     pub(super) fn new(
-        schema: &Schema,
+        config: &TableConfig,
+        batches: &[BuildBatch],
         all_statistics: &[Option<ColumnStatistics>],
-        columns: &[usize],
         key_bytes: usize,
-        mut ordinals: bool,
         has_room: bool,
     ) -> Self {
+        let (schema, mut ordinals) = (&config.schema, config.marks);
         let (mut end, mut bit_count, mut fields, mut max_row_bytes) = (key_bytes, 0, Vec::new(), 0);
         let claim = |counter: &mut usize, size: usize| std::mem::replace(counter, *counter + size);
         for (column, statistics) in all_statistics.iter().enumerate() {
@@ -174,7 +170,7 @@ impl RowLayout {
             max_row_bytes +=
                 max_field_bytes(data_type).unwrap_or(0) + statistics.text.longest + statistics.max_row_bytes;
             let encoding = match (data_type, fixed_width(data_type), &statistics.dictionary) {
-                _ if !columns.contains(&column) => None,
+                _ if config.copied.binary_search(&column).is_err() => None,
                 (_, Some(width), _) => {
                     // Without rows there is no statistics.
                     let stored =
@@ -190,6 +186,13 @@ impl RowLayout {
                         width,
                         values: values.clone(),
                     })
+                }
+                (view, ..) if is_view(view) => {
+                    let mut buffers = ViewBuffers::default();
+                    let own = batches.iter().filter_map(|it| views_of(it.batch.column(column)));
+                    let first_buffers = own.map(|(_, own)| buffers.add(&own)).collect();
+                    let offset = claim(&mut end, size_of::<u128>());
+                    Some(FieldEncoding::View { offset, buffers: buffers.finish(), first_buffers })
                 }
                 // Output is put together with 32-bit offsets.
                 (text, ..) if is_text(text) && statistics.text.longest < 1 << 30 => {
@@ -226,16 +229,24 @@ impl RowLayout {
         }
     }
 
-    /// Prepares to copy the rows of `batch`, whose first has the ordinal `first`.
+    /// Prepares to copy the rows of `batch`, the table's batch number `index`, whose first has the ordinal `first`.
     pub(super) fn writer<'a>(
         &'a self,
         batch: &'a RecordBatch,
+        index: usize,
         first: usize,
         fetched: &[usize],
     ) -> RowWriter<'a> {
         let source = |field: &RowField| {
             let array = batch.column(field.column);
-            match field.encoding {
+            match &field.encoding {
+                FieldEncoding::View { first_buffers, .. } => {
+                    views_of(array).map(|(views, _)| FieldSource::Views {
+                        views,
+                        nulls: array.nulls().cloned(),
+                        first_buffer: first_buffers[index],
+                    })
+                }
                 FieldEncoding::Fixed { .. } => Fixed::of(array).map(FieldSource::Fixed),
                 FieldEncoding::Codes { .. } => {
                     Fixed::of(array.as_any_dictionary().keys()).map(FieldSource::Fixed)
@@ -272,6 +283,7 @@ enum FieldSource {
     Fixed(Fixed),
     Bits,
     Text(Text),
+    Views { views: ScalarBuffer<u128>, nulls: Option<NullBuffer>, first_buffer: u32 },
 }
 
 /// Copies one batch into rows.
@@ -307,6 +319,12 @@ impl RowWriter<'_> {
                     });
                 }
                 (FieldEncoding::Flag { .. }, _) => {}
+                (&FieldEncoding::View { offset, .. }, FieldSource::Views { views, nulls, first_buffer }) => {
+                    // What lies under a NULL may be huge, or not meant to be seen.
+                    let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                    let view = |row| if is_valid(row) { rebase_view(views[row], *first_buffer) } else { 0 };
+                    rows.fill(offset, range.clone().map(view));
+                }
                 (&FieldEncoding::Short { offset, words }, FieldSource::Text(text)) => {
                     with_const!(WORDS = words; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
                         text.pack_each::<WORDS>(range.clone(), #[inline(always)] |at, words| {
@@ -334,7 +352,7 @@ impl RowWriter<'_> {
         if let Some(offset) = self.layout.byte_size {
             rows.fill(
                 offset,
-                self.row_sizes[range].iter().map(|&byte_size| u32::try_from(byte_size).unwrap_or(u32::MAX)),
+                self.row_sizes[range].iter().map(|&size| u32::try_from(size).unwrap_or(u32::MAX)),
             );
         }
     }

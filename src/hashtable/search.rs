@@ -1,9 +1,8 @@
 //! Takes the keys of one vector through the buckets, without a branch that depends on them.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::bloom;
+use super::bloom::BloomFilter;
 use super::bucket::{Bucket, Buckets, Geometry, slots};
 use super::lookup::Lookup;
 use crate::key::{CHUNK, HashInput};
@@ -19,7 +18,7 @@ pub(super) struct BucketSearch<'a, S, const VALUE: usize> {
 }
 
 /// Calls `visit(number, hashes, homes)` for each chunk of keys, and `start_loading` for the homes of later ones.
-/// Hashing goes on in the same loop, where the vector units would otherwise idle.
+/// Hashing goes on in the same loop, where the SIMD units would otherwise idle.
 #[inline(always)]
 fn hash_and_visit<S: Simd>(
     simd: S,
@@ -44,6 +43,7 @@ fn hash_and_visit<S: Simd>(
         }
         let visited = loading.wrapping_sub(lead);
         if visited < chunks {
+            debug_assert!(places[visited].iter().all(|&home| (home as usize) < geometry.bucket_count()));
             visit(visited, &hashes[visited], &places[visited]);
         }
     }
@@ -54,7 +54,7 @@ impl<S: Simd, const VALUE: usize> BucketSearch<'_, S, VALUE> {
 
     /// Sets whether each key's hash is present, and its word if so.
     #[inline(always)]
-    pub fn run(mut self, keys: HashInput, usable: &[u8], filter: Option<&[AtomicU32]>) {
+    pub fn run(mut self, keys: HashInput, usable: &[u8], filter: Option<&BloomFilter>) {
         let len = usable.len().min(VECTOR_SIZE);
         match filter {
             Some(filter) => self.pass_filter(keys, filter, len),
@@ -98,7 +98,8 @@ impl<S: Simd, const VALUE: usize> BucketSearch<'_, S, VALUE> {
                 let (found, values) =
                     (&mut found[CHUNK * chunk..][..CHUNK], &mut values[CHUNK * chunk..][..CHUNK]);
                 for at in 0..CHUNK {
-                    // SAFETY: a home is below the bucket count, which was just checked.
+                    // SAFETY: `Geometry::homes_of` gives numbers below `bucket_count`, which the assertion above
+                    // compared with this slice.
                     let home = unsafe { all.get_unchecked(places[at] as usize) };
                     (found[at], values[at]) = home.find(simd, hashes[at]);
                 }
@@ -109,8 +110,9 @@ impl<S: Simd, const VALUE: usize> BucketSearch<'_, S, VALUE> {
 
     /// Flags the rows that pass the Bloom filter.
     #[inline(always)]
-    fn pass_filter(&mut self, keys: HashInput, filter: &[AtomicU32], len: usize) {
+    fn pass_filter(&mut self, keys: HashInput, filter: &BloomFilter, len: usize) {
         let Lookup { found, hashes, places, flags, list: filter_words, .. } = &mut *self.lookup;
+        let filter = &*filter.words;
         assert!(self.buckets.geometry.bucket_count() <= filter.len());
         hash_and_visit(
             self.simd,
@@ -123,13 +125,14 @@ impl<S: Simd, const VALUE: usize> BucketSearch<'_, S, VALUE> {
             #[inline(always)]
             |chunk, _, places| {
                 for (word, &place) in filter_words[CHUNK * chunk..][..CHUNK].iter_mut().zip(places) {
-                    // SAFETY: a home is below the bucket count, which was just checked.
+                    // SAFETY: `Geometry::homes_of` gives numbers below `bucket_count`, which the assertion above
+                    // compared with this slice.
                     *word = unsafe { filter.get_unchecked(place as usize) }.load(Relaxed);
                 }
             },
         );
         for ((flag, &word), &hash) in flags.iter_mut().zip(&filter_words[..len]).zip(&*hashes) {
-            *flag = u8::from(bloom::bits(hash) & !word == 0);
+            *flag = u8::from(BloomFilter::word_may_contain(word, hash));
         }
         found[..len].fill(Self::MISS);
     }

@@ -117,8 +117,7 @@ impl Padding {
         if let Some(made) = self.0.iter().find(|made| made.data_type() == data_type && made.len() >= rows) {
             return Ok(made.slice(0, rows));
         }
-        let too_large = |_| Error::data(format!("{rows} NULLs of {data_type} do not fit in one array"));
-        let made = array::nulls(data_type, rows).map_err(too_large)?;
+        let made = array::nulls(data_type, rows)?;
         self.0.retain(|old| old.data_type() != data_type);
         self.0.push(made.clone());
         Ok(made)

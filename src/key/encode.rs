@@ -11,11 +11,11 @@ use super::encoded::EncodedKeys;
 use super::hash::{CHUNK, NextKeys, absorb};
 use super::layout::{BitField, KeyLayout};
 use super::statistics::{KeyStatistics, load_word};
-use crate::array::raw::{Text, expand_bits};
+use crate::array::{Text, expand_bits};
 use crate::simd::{Flags, Level, VECTOR_SIZE, vectorized, with_const};
 
-/// More of the next vector would push this one out of the cache.
-const MAX_UPCOMING: usize = 8;
+/// Prefetching more buffers for the next vector would push this one's out of the cache.
+const MAX_PREFETCHED_BUFFERS: usize = 8;
 
 /// One line longer than a vector, so that a row's words do not all fall into one cache set.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct WordVector(pub [u64; VECTOR_SIZE + 8]);
 /// Room for the keys of one vector.
 pub(crate) struct KeyScratch {
     words: Vec<WordVector>,
-    parts: Box<WordVector>,
+    temporary: Box<WordVector>,
     present: Flags,
     usable: Flags,
     next_keys: Vec<NextKeys>,
@@ -35,10 +35,10 @@ pub(crate) struct KeyScratch {
 
 impl Default for KeyScratch {
     fn default() -> Self {
-        let parts = Box::new(WordVector([0; _]));
+        let temporary = Box::new(WordVector([0; _]));
         Self {
             words: Vec::new(),
-            parts,
+            temporary,
             present: [0; VECTOR_SIZE],
             usable: [0; VECTOR_SIZE],
             next_keys: Vec::new(),
@@ -68,10 +68,13 @@ impl KeyLayout {
         rows: Range<usize>,
         scratch: &'a mut KeyScratch,
     ) -> EncodedKeys<'a> {
-        let KeyScratch { words, parts, present, usable, next_keys, long } = scratch;
+        let KeyScratch { words, temporary, present, usable, next_keys, long } = scratch;
         next_keys.clear();
         next_keys.extend(
-            keys.columns.iter().flat_map(|column| column.values.next_keys(rows.clone())).take(MAX_UPCOMING),
+            keys.columns
+                .iter()
+                .flat_map(|column| column.values.next_keys(rows.clone()))
+                .take(MAX_PREFETCHED_BUFFERS),
         );
         let (usable, present) = (&mut usable[..rows.len()], &mut present[..rows.len()]);
         if words.len() < self.words {
@@ -92,14 +95,14 @@ impl KeyLayout {
             let mut places = self.bits.iter().filter(|bits| bits.column == index);
             let mut has_null_bit = false;
             for bits in &mut places {
-                has_null_bit |= bits.part.is_none();
+                has_null_bit |= bits.source_word.is_none();
                 let word = &mut words[bits.word].0[..rows.len()];
                 if bits.shift == 0 {
                     load_bits(bits, column, rows.clone(), present, word, usable);
                 } else {
-                    let parts = &mut parts.0[..rows.len()];
-                    load_bits(bits, column, rows.clone(), present, parts, usable);
-                    word.iter_mut().zip(&*parts).for_each(|(word, part)| *word |= part << bits.shift);
+                    let temporary = &mut temporary.0[..rows.len()];
+                    load_bits(bits, column, rows.clone(), present, temporary, usable);
+                    word.iter_mut().zip(&*temporary).for_each(|(word, field)| *word |= field << bits.shift);
                 }
             }
             if let (Some(present), false) = (present, has_null_bit) {
@@ -117,11 +120,11 @@ impl KeyLayout {
         let long = &*long;
         let texts = self.long.iter().map(|&column| load_long(&keys.columns[column], rows.clone(), long));
         let (words, long) = (&words[..self.words], &*long.alloc_slice_fill_iter(texts));
-        let folded = self.fold(simd, words, long, &mut parts.0[..rows.len().next_multiple_of(CHUNK)]);
+        let folded = self.fold(simd, words, long, &mut temporary.0[..rows.len().next_multiple_of(CHUNK)]);
         EncodedKeys { layout: self, words: &words[..self.stored_words()], long, folded, next_keys, usable }
     }
 
-    /// Whole chunks of a column that holds the words just as they are.
+    /// The keys straight from their Arrow buffer, if that holds whole chunks of the very words.
     #[inline(always)]
     fn in_place<'a>(&self, keys: &'a Keys, rows: Range<usize>) -> Option<&'a [u64]> {
         let ([BitField { range: u64::MAX, .. }], [column]) = (&self.bits[..], &keys.columns[..]) else {
@@ -169,7 +172,7 @@ fn text_of(column: &KeyColumn) -> &Text {
     }
 }
 
-/// Loads numbers less the smallest of the build side. One outside its range can match nothing.
+/// Loads numbers minus the build side's smallest. One outside that side's range can match nothing.
 #[inline(always)]
 fn load_bits(
     bits: &BitField,
@@ -179,8 +182,8 @@ fn load_bits(
     out: &mut [u64],
     usable: &mut [u8],
 ) {
-    match (bits.part, &column.values, present) {
-        (Some(part), KeyValues::Fixed(fixed), _) => load_word(fixed, part, rows, out),
+    match (bits.source_word, &column.values, present) {
+        (Some(word), KeyValues::Fixed(fixed), _) => load_word(fixed, word, rows, out),
         (_, _, Some(present)) => {
             return out.iter_mut().zip(present).for_each(|(out, present)| *out = (present ^ 1).into());
         }

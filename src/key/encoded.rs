@@ -3,16 +3,16 @@
 use super::encode::WordVector;
 use super::hash::{HashInput, NextKeys};
 use super::layout::KeyLayout;
-use crate::array::raw::{RowSelection, RowSelectionMut, TextRef, read};
+use crate::array::{RowSelection, RowSelectionMut, TextRef, read};
 use crate::simd::{Flags, VECTOR_SIZE, with_const};
 
 /// The keys of one vector.
 pub(crate) struct EncodedKeys<'a> {
     pub(super) layout: &'a KeyLayout,
-    /// Only those that rows store.
+    /// The words that rows store: all but the last.
     pub(super) words: &'a [WordVector],
     pub(super) long: &'a [&'a [&'a [u8]]],
-    /// All of each key in one word, in whole chunks: the key itself if it is no longer.
+    /// Each key in one word: the key itself, or a hash of its other words XOR its last. Padded to whole chunks.
     pub(super) folded: &'a [u64],
     pub(super) next_keys: &'a [NextKeys],
     /// Clear where a key can match nothing. Its words are then arbitrary.
@@ -30,7 +30,7 @@ impl EncodedKeys<'_> {
         HashInput { words: self.folded.as_chunks().0, seed: self.layout.seed, next_keys: self.next_keys }
     }
 
-    /// Writes to the start of each key's row what its hash does not stand for.
+    /// Writes the part of each key that its hash does not imply to the start of its row.
     #[inline(always)]
     pub fn store(&self, rows: &mut RowSelectionMut) {
         for (index, words) in self.words.iter().enumerate() {
@@ -49,7 +49,7 @@ impl EncodedKeys<'_> {
     /// Clears `equal[at]` unless [`words_equal`](Self::words_equal), for each of `listed` and its row.
     #[inline(never)]
     pub fn compare_words(&self, listed: &[u32], rows: RowSelection, ahead: usize, equal: &mut Flags) {
-        // Equal hashes all but never mislead, so one test covers the vector. A constant count unrolls it.
+        // Keys with equal hashes almost never differ, so one test covers the vector. A constant count unrolls it.
         let differences = match self.words.len() {
             0 | 9.. => differences(self.words, listed, rows, ahead),
             few => with_const!(WORDS = few; 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 => {
@@ -102,7 +102,10 @@ impl EncodedKeys<'_> {
     pub unsafe fn long_texts_equal(&self, at: usize, row: &[u8]) -> bool {
         // SAFETY: the caller vouches for the row.
         let stored = |offset| unsafe { read::<TextRef>(row, offset).bytes() };
-        self.layout.long_offsets().zip(self.long).all(|(offset, texts)| stored(offset) == texts[at])
+        self.layout
+            .long_offsets()
+            .zip(self.long)
+            .all(|(offset, texts)| super::long::equal(stored(offset), texts[at]))
     }
 }
 

@@ -5,7 +5,7 @@ use fearless_simd::u64x8;
 
 use crate::simd::{VECTOR_SIZE, prefetch};
 
-/// Keys are hashed this many at a time: two vectors.
+/// Keys are hashed this many at a time: two SIMD registers of 512 bits.
 pub(crate) const CHUNK: usize = 16;
 
 /// Every bit of the result depends on every bit of the word and of the state.
@@ -25,8 +25,8 @@ pub(crate) struct HashInput<'a> {
     pub(super) next_keys: &'a [NextKeys],
 }
 
-/// Bytes of a key column that the next vector will read. Asking for all at once would stall the core, and
-/// the hardware would start late, so some are asked for with each chunk.
+/// Where the keys of the next vector are. Prefetching them all at once would stall the core, and the hardware
+/// would start late, so a few lines are prefetched with each chunk of the current vector.
 #[derive(Clone, Copy)]
 pub(super) struct NextKeys {
     pub address: usize,
@@ -34,11 +34,11 @@ pub(super) struct NextKeys {
     pub bytes_per_chunk: usize,
 }
 
-/// Of wider values only the first are asked for. More would slow the lookup down, and the hardware catches up.
+/// At most this many bytes are prefetched for each row. More would slow the lookup, and the hardware catches up.
 const MAX_WIDTH: usize = 16;
 
 impl NextKeys {
-    /// Those that follow the `bytes` of a vector, in which each row has `width`.
+    /// The keys that follow `bytes`, in which each row takes about `width`.
     pub fn after(bytes: &[u8], width: usize) -> impl Iterator<Item = Self> {
         let (address, width) = (bytes.as_ptr_range().end.addr(), width.min(MAX_WIDTH));
         let part = move |first: usize| Self {

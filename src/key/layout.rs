@@ -1,13 +1,13 @@
 //! Where each key column goes in the packed words.
 
 use super::statistics::{Bounds, KeyStatistics};
-use crate::array::raw::{MAX_SHORT_WORDS, TextRef};
+use crate::array::{MAX_SHORT_WORDS, TextRef};
 
-/// Some bits of a word, which hold a number less the build side's smallest.
+/// Some bits of a packed word. They hold a number minus the smallest one on the build side.
 pub(super) struct BitField {
     pub column: usize,
-    /// Which part of the value, or `None` for whether the value is NULL.
-    pub part: Option<usize>,
+    /// Which 8-byte word of the value it holds, or `None` for the bit that says whether the value is NULL.
+    pub source_word: Option<usize>,
     pub min: i64,
     pub range: u64,
     pub word: usize,
@@ -42,11 +42,12 @@ impl KeyLayout {
         let mut bits_used: Vec<u32> = Vec::new();
         for (column, statistics) in statistics.0.iter().enumerate() {
             let is_null = Bounds { min: 0, max: statistics.has_equal_nulls.into() };
-            let parts = statistics.parts.iter().enumerate().map(|(part, bounds)| (Some(part), *bounds));
-            for (part, bounds) in parts.chain([(None, is_null)]) {
+            let source_words =
+                statistics.words.iter().enumerate().map(|(source_word, bounds)| (Some(source_word), *bounds));
+            for (source_word, bounds) in source_words.chain([(None, is_null)]) {
                 // Even a constant takes a bit, so that it has a place that no shift overruns.
                 let needed = u64::BITS - (bounds.range() | 1).leading_zeros();
-                if part.is_none() && !statistics.has_equal_nulls {
+                if source_word.is_none() && !statistics.has_equal_nulls {
                     continue;
                 }
                 let word =
@@ -56,7 +57,7 @@ impl KeyLayout {
                     });
                 bits.push(BitField {
                     column,
-                    part,
+                    source_word,
                     min: bounds.min,
                     range: bounds.range(),
                     word,
@@ -76,7 +77,8 @@ impl KeyLayout {
         Self { bits, short, long, words: bits_used.len(), seed, constant_hash }
     }
 
-    /// The same for buckets, where a lone number need not be small, and so can be hashed where it lies.
+    /// The layout for buckets. Unlike a direct index they need no small numbers, so a lone number keeps its
+    /// full width, and is hashed straight from its Arrow buffer.
     pub fn for_hashing(mut self) -> Self {
         if let [only] = &mut self.bits[..] {
             only.range = u64::MAX;
@@ -133,7 +135,7 @@ impl KeyLayout {
     /// Both rows must hold keys that [`EncodedKeys::store`](super::EncodedKeys::store) wrote, whose batches still live.
     pub unsafe fn compare_rows(&self, a: &[u8], b: &[u8]) -> std::cmp::Ordering {
         // SAFETY: the caller vouches for the rows.
-        let text = |row, offset| unsafe { crate::array::raw::read::<TextRef>(row, offset).bytes() };
+        let text = |row, offset| unsafe { crate::array::read::<TextRef>(row, offset).bytes() };
         let words = a[..8 * self.stored_words()].cmp(&b[..8 * self.stored_words()]);
         self.long_offsets()
             .fold(words, |order, offset| order.then_with(|| text(a, offset).cmp(text(b, offset))))

@@ -1,12 +1,12 @@
-//! What the build side's keys look like: their ranges and lengths.
+//! The ranges and lengths of the build side's keys, from which their layout is chosen.
 
 use std::ops::Range;
 
-use super::columns::{KeyTypes, KeyValues, Keys, width_of};
-use crate::array::raw::{Fixed, TextStatistics};
+use super::columns::{KeyTypes, KeyValues, Keys};
+use crate::array::{Fixed, TextStatistics};
 use crate::simd::{VECTOR_SIZE, with_const};
 
-/// Packing saves little on a wider range, so the survey stops reading such a column.
+/// Packing saves little on a wider range, so such a column is not read further.
 const WIDEST_PACKED_RANGE: u64 = 1 << 48;
 
 /// The least and greatest of some numbers.
@@ -31,8 +31,8 @@ impl Bounds {
 
 #[derive(Clone)]
 pub(super) struct KeyColumnStatistics {
-    /// For a fixed-width key, the bounds of each part: each 8 bytes of it, as a signed number.
-    pub parts: Vec<Bounds>,
+    /// For a fixed-width key, the bounds of each of its 8-byte words, as a signed number.
+    pub words: Vec<Bounds>,
     pub text: Option<TextStatistics>,
     pub has_equal_nulls: bool,
 }
@@ -43,23 +43,22 @@ pub(crate) struct KeyStatistics(pub(super) Vec<KeyColumnStatistics>);
 impl KeyStatistics {
     /// The statistics of no rows.
     pub fn empty(types: &KeyTypes) -> Self {
-        let column = |data_type| {
-            let width = width_of(data_type);
-            let parts = vec![Bounds::NONE; width.unwrap_or(0).div_ceil(8)];
+        let column = |(width, _): (Option<usize>, bool)| {
+            let words = vec![Bounds::NONE; width.unwrap_or(0).div_ceil(8)];
             KeyColumnStatistics {
-                parts,
+                words,
                 text: width.is_none().then(TextStatistics::default),
                 has_equal_nulls: false,
             }
         };
-        Self(types.types.iter().map(column).collect())
+        Self(types.columns().into_iter().map(column).collect())
     }
 
-    /// A statistics that covers any rows.
+    /// Statistics that hold for any rows.
     pub(super) fn universal(types: &KeyTypes) -> Self {
         let mut statistics = Self::empty(types);
-        for (column, &nulls_equal) in statistics.0.iter_mut().zip(&types.nulls_equal) {
-            column.parts.fill(Bounds::ALL);
+        for (column, (_, nulls_equal)) in statistics.0.iter_mut().zip(types.columns()) {
+            column.words.fill(Bounds::ALL);
             column.text.iter_mut().for_each(|text| text.longest = usize::MAX);
             column.has_equal_nulls = nulls_equal;
         }
@@ -76,7 +75,7 @@ impl KeyStatistics {
                     statistics.text.get_or_insert_default().merge(text.statistics(keys.rows))
                 }
                 KeyValues::Fixed(fixed) => {
-                    for (part, bounds) in statistics.parts.iter_mut().enumerate() {
+                    for (word, bounds) in statistics.words.iter_mut().enumerate() {
                         for first in (0..keys.rows).step_by(VECTOR_SIZE) {
                             if bounds.range() > WIDEST_PACKED_RANGE {
                                 *bounds = Bounds::ALL;
@@ -84,7 +83,7 @@ impl KeyStatistics {
                             }
                             let rows = first..keys.rows.min(first + VECTOR_SIZE);
                             let numbers = &mut numbers[..rows.len()];
-                            load_word(fixed, part, rows, numbers);
+                            load_word(fixed, word, rows, numbers);
                             for &number in &*numbers {
                                 bounds.merge(Bounds { min: number as i64, max: number as i64 });
                             }
@@ -97,16 +96,16 @@ impl KeyStatistics {
 
     pub fn merge(&mut self, other: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&other.0) {
-            ours.parts.iter_mut().zip(&theirs.parts).for_each(|(ours, theirs)| ours.merge(*theirs));
+            ours.words.iter_mut().zip(&theirs.words).for_each(|(ours, theirs)| ours.merge(*theirs));
             ours.text.iter_mut().zip(theirs.text).for_each(|(ours, theirs)| ours.merge(theirs));
             ours.has_equal_nulls |= theirs.has_equal_nulls;
         }
     }
 }
 
-/// One part of each of `rows`, sign-extended.
+/// One 8-byte word of the value of each of `rows`, sign-extended.
 #[inline(always)]
-pub(super) fn load_word(fixed: &Fixed, part: usize, rows: Range<usize>, out: &mut [u64]) {
+pub(super) fn load_word(fixed: &Fixed, word: usize, rows: Range<usize>, out: &mut [u64]) {
     let bytes = &fixed.bytes[rows.start * fixed.width..rows.end * fixed.width];
     macro_rules! widen {
         ($integer:ty) => {
@@ -120,9 +119,9 @@ pub(super) fn load_word(fixed: &Fixed, part: usize, rows: Range<usize>, out: &mu
         2 => widen!(i16),
         4 => widen!(i32),
         8 => widen!(i64),
-        wide => with_const!(LIMBS = wide / 8; 2 | 4 => {
-            for (out, value) in out.iter_mut().zip(bytes.as_chunks::<8>().0.as_chunks::<LIMBS>().0) {
-                *out = u64::from_le_bytes(value[part]);
+        wide => with_const!(WORDS = wide / 8; 2 | 4 => {
+            for (out, value) in out.iter_mut().zip(bytes.as_chunks::<8>().0.as_chunks::<WORDS>().0) {
+                *out = u64::from_le_bytes(value[word]);
             }
         }),
     }

@@ -1,4 +1,4 @@
-//! Two ledgers: what a join has been promised, which decides when it spills, and what it really uses.
+//! Two ledgers: what a join has reserved, which decides when it spills, and what it really uses.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -47,12 +47,13 @@ impl Gauge {
     }
 }
 
-/// What is promised to all the joins that have neither a limit nor a host's pool.
+/// What is reserved to all the joins that have neither a limit nor a host's pool.
 static SHARED: Gauge = Gauge::new();
 
+/// Who else must grant a reservation.
 #[derive(Debug)]
 enum ParentPool {
-    Nobody,
+    None,
     Process,
     Host(Arc<dyn MemoryPool>),
 }
@@ -62,25 +63,25 @@ enum ParentPool {
 pub(crate) struct Budget {
     limit: usize,
     parent: ParentPool,
-    promised: Gauge,
+    reserved: Gauge,
     used: Gauge,
 }
 
 impl Budget {
     pub fn new(limit: Option<usize>, host: Option<Arc<dyn MemoryPool>>) -> Arc<Self> {
-        let own = if limit.is_some() { ParentPool::Nobody } else { ParentPool::Process };
+        let own = if limit.is_some() { ParentPool::None } else { ParentPool::Process };
         let parent = host.map_or(own, ParentPool::Host);
         let limit = limit.unwrap_or_else(machine::shared_budget);
-        Arc::new(Self { limit, parent, promised: Gauge::new(), used: Gauge::new() })
+        Arc::new(Self { limit, parent, reserved: Gauge::new(), used: Gauge::new() })
     }
 
     pub fn limit(&self) -> usize {
         self.limit
     }
 
-    /// What is not promised yet. A parent may still refuse it.
+    /// What is not reserved yet. The parent pool may still refuse it.
     pub fn room(&self) -> usize {
-        self.limit - self.promised.level()
+        self.limit - self.reserved.level()
     }
 
     pub fn peak(&self) -> usize {
@@ -100,12 +101,12 @@ impl Budget {
         Reservation { budget: self.clone(), bytes: 0 }
     }
 
-    /// Reserves `wish`, or else the largest half, quarter and so on of it that is at least `least`.
-    pub fn reserve_up_to(self: &Arc<Self>, wish: usize, least: usize) -> Reservation {
+    /// Reserves `wish`, or else the largest half, quarter and so on of it that is at least `min`.
+    pub fn reserve_up_to(self: &Arc<Self>, wish: usize, min: usize) -> Reservation {
         let mut reservation = self.reservation();
         let mut bytes = wish;
-        while !reservation.try_grow(bytes) && bytes > least {
-            bytes = (bytes / 2).max(least);
+        while !reservation.try_grow(bytes) && bytes > min {
+            bytes = (bytes / 2).max(min);
         }
         reservation
     }
@@ -117,7 +118,7 @@ impl Budget {
     }
 }
 
-/// Promised bytes, given back on drop.
+/// Reserved bytes, given back on drop.
 #[derive(Debug)]
 pub(crate) struct Reservation {
     budget: Arc<Budget>,
@@ -132,24 +133,29 @@ impl Reservation {
     #[must_use]
     pub fn try_grow(&mut self, bytes: usize) -> bool {
         let budget = &self.budget;
-        if bytes == 0 || !budget.promised.try_add(bytes, budget.limit) {
+        if bytes == 0 || !budget.reserved.try_add(bytes, budget.limit) {
             return bytes == 0;
         }
         let granted = match &budget.parent {
-            ParentPool::Nobody => true,
+            ParentPool::None => true,
             ParentPool::Process => SHARED.try_add(bytes, budget.limit),
             ParentPool::Host(pool) => pool.try_reserve(bytes),
         };
         if granted {
             self.bytes += bytes;
         } else {
-            budget.promised.remove(bytes);
+            budget.reserved.remove(bytes);
         }
         granted
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
         drop(self.split(self.bytes.saturating_sub(bytes)));
+    }
+
+    pub fn merge(&mut self, mut other: Self) {
+        debug_assert!(Arc::ptr_eq(&self.budget, &other.budget));
+        self.bytes += std::mem::take(&mut other.bytes);
     }
 
     /// Moves up to `bytes` into a reservation of their own.
@@ -163,9 +169,9 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.bytes > 0 {
-            self.budget.promised.remove(self.bytes);
+            self.budget.reserved.remove(self.bytes);
             match &self.budget.parent {
-                ParentPool::Nobody => {}
+                ParentPool::None => {}
                 ParentPool::Process => SHARED.remove(self.bytes),
                 ParentPool::Host(pool) => pool.release(self.bytes),
             }

@@ -1,61 +1,79 @@
 //! Reuses output and scratch buffers, because a page fault costs more than filling the page.
 
+use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use arrow_buffer::Buffer;
 use bytemuck::Pod;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::slab::{HUGE_PAGE, Slab};
 use super::{Block, Budget, KIB, MIB};
 use crate::Result;
 
 /// The allocator serves smaller buffers from memory that is warm anyway, and without a shared lock.
-const RECYCLED_FROM: usize = 32 * KIB;
+const POOLED_FROM: usize = 32 * KIB;
 
 /// A join takes this much from the allocator, whose memory may be warm, before it turns to huge pages.
 const ALLOCATED_BEFORE_SLABS: usize = 8 * MIB;
 
 /// A capped pool of blocks.
 pub(crate) struct BufferPool {
-    budget: Arc<Budget>,
-    cap: usize,
-    /// The most recently used last.
-    free: Mutex<Vec<Block>>,
+    /// `None` for the pool that keeps and counts nothing.
+    budget: Option<Arc<Budget>>,
+    free: Mutex<FreeList>,
     /// With the bytes of all new blocks so far.
     slab: Mutex<(Slab, usize)>,
 }
 
+#[derive(Default)]
+struct FreeList {
+    /// The most recently used last.
+    blocks: VecDeque<Block>,
+    bytes: usize,
+    cap: usize,
+}
+
 impl BufferPool {
-    pub fn new(budget: Arc<Budget>, cap: usize) -> Arc<Self> {
-        Arc::new(Self { budget, cap, free: Mutex::default(), slab: Mutex::default() })
+    /// It keeps nothing until it has a [`cap`](Self::set_cap).
+    pub fn new(budget: Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { budget: Some(budget), free: Mutex::default(), slab: Mutex::default() })
+    }
+
+    /// Plain allocations, for buffers that no budget covers or whose owner counts them.
+    pub fn none() -> &'static Arc<Self> {
+        static NONE: LazyLock<Arc<BufferPool>> = LazyLock::new(|| {
+            Arc::new(BufferPool { budget: None, free: Mutex::default(), slab: Mutex::default() })
+        });
+        &NONE
     }
 
     /// An empty buffer with room for `capacity` bytes.
     pub fn buffer(self: &Arc<Self>, capacity: usize) -> Result<PooledBuffer> {
-        if capacity < RECYCLED_FROM {
+        let Some(budget) = self.budget.as_ref().filter(|_| capacity >= POOLED_FROM) else {
             return Ok(PooledBuffer { block: Some(Block::uncharged(capacity)?), len: 0, home: Weak::new() });
-        }
+        };
         let (mut free, suitable) = (self.free.lock(), capacity..=capacity + capacity / 2);
-        let reused = free.iter().rposition(|block| suitable.contains(&block.len())).map(|at| free.remove(at));
+        let at = free.blocks.iter().rposition(|block| suitable.contains(&block.len()));
+        let reused = at.and_then(|at| free.blocks.remove(at)).inspect(|block| free.bytes -= block.len());
         drop(free);
-        let block = reused.map_or_else(|| self.new_block(capacity), Ok)?;
+        let block = reused.map_or_else(|| self.new_block(budget, capacity), Ok)?;
         Ok(PooledBuffer { block: Some(block), len: 0, home: Arc::downgrade(self) })
     }
 
-    fn new_block(&self, capacity: usize) -> Result<Block> {
+    fn new_block(&self, budget: &Arc<Budget>, capacity: usize) -> Result<Block> {
         // Eight sizes to an octave let a block serve configs that differ a little, and waste little.
         let len = capacity.next_multiple_of(capacity.next_power_of_two() / 16);
         let mut guard = self.slab.lock();
         let (slab, so_far) = &mut *guard;
         *so_far += len;
-        let is_middling = (4 * RECYCLED_FROM..HUGE_PAGE).contains(&len);
-        if is_middling && *so_far > ALLOCATED_BEFORE_SLABS && self.budget.affords_huge_pages() {
-            return Block::from_slab(&self.budget, slab, len);
+        let suits_slab = (4 * POOLED_FROM..HUGE_PAGE).contains(&len);
+        if suits_slab && *so_far > ALLOCATED_BEFORE_SLABS && budget.affords_huge_pages() {
+            return Block::from_slab(budget, slab, len);
         }
         drop(guard);
-        Block::zeroed(&self.budget, len)
+        Block::zeroed(budget, len)
     }
 
     /// A buffer of `len` bytes with arbitrary contents.
@@ -66,27 +84,34 @@ impl BufferPool {
         })
     }
 
-    pub fn empty(&self) {
-        self.free.lock().clear();
-        *self.slab.lock() = Default::default();
+    /// Sets the most bytes that it keeps, and frees what is beyond that.
+    pub fn set_cap(&self, cap: usize) {
+        let mut free = self.free.lock();
+        if cap < std::mem::replace(&mut free.cap, cap) {
+            *self.slab.lock() = Default::default();
+        }
+        Self::trim(free);
     }
 
     fn take_back(&self, mut block: Block) {
+        block.set_charge(self.budget.as_ref().map(|budget| budget.charge(block.len())));
         let mut free = self.free.lock();
-        let mut held = free.iter().map(Block::len).sum::<usize>() + block.len();
-        block.set_charge(Some(self.budget.charge(block.len())));
-        free.push(block);
+        free.bytes += block.len();
+        free.blocks.push_back(block);
+        Self::trim(free);
+    }
+
+    fn trim(mut free: MutexGuard<FreeList>) {
         let mut stale = Vec::new();
-        while held > self.cap {
-            held -= free[0].len();
-            stale.push(free.remove(0));
+        while free.bytes > free.cap {
+            stale.extend(free.blocks.pop_front().inspect(|block| free.bytes -= block.len()));
         }
         // Unmapping is slow, so the stale blocks are dropped after the lock.
         drop(free);
     }
 }
 
-/// A buffer that is filled from the front, and goes back to its buffer_pool when dropped.
+/// A buffer that is filled from the front, and goes back to its pool when dropped.
 #[derive(Default)]
 pub(crate) struct PooledBuffer {
     block: Option<Block>,
@@ -95,7 +120,7 @@ pub(crate) struct PooledBuffer {
 }
 
 impl PooledBuffer {
-    /// An empty buffer that belongs to no buffer_pool.
+    /// An empty buffer that belongs to no pool.
     pub fn with_capacity(budget: &Arc<Budget>, capacity: usize) -> Result<Self> {
         Ok(Self { block: Some(Block::zeroed(budget, capacity)?), len: 0, home: Weak::new() })
     }
@@ -123,15 +148,10 @@ impl PooledBuffer {
     /// Adds `more` bytes with arbitrary contents, and returns them.
     /// If it must grow, it grows to at least `expected` bytes.
     #[inline]
-    pub fn extend(
-        &mut self,
-        buffer_pool: &Arc<BufferPool>,
-        more: usize,
-        expected: usize,
-    ) -> Result<&mut [u8]> {
+    pub fn extend(&mut self, pool: &Arc<BufferPool>, more: usize, expected: usize) -> Result<&mut [u8]> {
         let (start, capacity) = (self.len, self.block.as_ref().map_or(0, Block::len));
         if start + more > capacity {
-            self.move_to(buffer_pool.buffer((start + more).max(expected).max(2 * capacity))?);
+            self.move_to(pool.buffer((start + more).max(expected).max(2 * capacity))?);
         }
         self.len += more;
         Ok(&mut self.bytes_mut()[start..])
@@ -152,11 +172,11 @@ impl PooledBuffer {
     pub fn into_buffer(self) -> Buffer {
         // A reader that keeps its batches should not keep mostly empty blocks.
         let is_mostly_empty = self.block.as_ref().is_some_and(|block| self.len <= block.len() / 4);
-        if is_mostly_empty { Buffer::from_slice_ref(self.bytes()) } else { self.into_brief_buffer() }
+        if is_mostly_empty { Buffer::from_slice_ref(self.bytes()) } else { self.into_temporary_buffer() }
     }
 
-    /// As `into_buffer`, for a buffer that nobody keeps.
-    pub fn into_brief_buffer(mut self) -> Buffer {
+    /// As `into_buffer`, for a buffer that is dropped soon, so that unused room does not matter.
+    pub fn into_temporary_buffer(mut self) -> Buffer {
         let len = self.len;
         let Some(block) = &mut self.block else { return Buffer::default() };
         block.set_charge(None);

@@ -6,6 +6,7 @@ mod buffer_pool;
 mod machine;
 pub mod oom;
 mod slab;
+mod working;
 
 pub(crate) use block::{Atomics, Block};
 pub use budget::MemoryPool;
@@ -13,6 +14,7 @@ pub(crate) use budget::{Budget, Charge, Gauge, Reservation};
 pub(crate) use buffer_pool::{BufferPool, PooledBuffer};
 pub(crate) use machine::cpus;
 pub use machine::shared_budget;
+pub(crate) use working::WorkingMemory;
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

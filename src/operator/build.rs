@@ -1,4 +1,4 @@
-//! The first two states: taking in the build side, and making its table.
+//! The first two states of a join: buffering the build side, and making its table.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -8,14 +8,15 @@ use arrow_schema::SchemaRef;
 use parking_lot::{Mutex, RwLock};
 
 use super::control::Reclaim;
-use super::table::{Contents, Purpose, SideStatistics};
+use super::table::{BuildSide, Purpose, SideStatistics};
 use super::{Context, Control, Step, Table};
+use crate::array::Accuracy;
 use crate::array::batches::{Coalescer, Morsel, compact};
 use crate::error::contain;
-use crate::hashtable::{HashTable, Progress, TableBuilder, TableConfig};
-use crate::plan::{JoinPlan, Projection, Resources, null_keys};
+use crate::hashtable::{BuildProgress, HashTable, TableBuilder, TableConfig};
+use crate::plan::{JoinPlan, Projection, null_keys};
 use crate::side::Both;
-use crate::spill::{BufferedRows, BuildBuffer, SpilledBuild, max_partitions};
+use crate::spill::{BufferedRows, BuildBuffer, SpilledBuild, TableContents, max_partitions};
 use crate::{Error, Options, Phase, Result, Side};
 
 /// A table in the making. Clones are handles to the same one.
@@ -23,47 +24,47 @@ use crate::{Error, Options, Phase, Result, Side};
 pub struct Build(Arc<BuildShared>);
 
 struct BuildShared {
-    context: Arc<Context>,
-    purpose: Purpose,
-    projection: Arc<Projection>,
-    config: TableConfig,
+    side: Arc<BuildSide>,
     /// Whether every row carries its number, and not just those that spill.
     is_numbered: bool,
     arrivals: Mutex<Arrivals>,
+    /// Pushes and tasks hold it for reading, so that a change of state waits for them.
     state: RwLock<BuildState>,
 }
 
 #[derive(Default)]
 struct Arrivals {
-    facts: SideStatistics,
+    statistics: SideStatistics,
     coalescer: Coalescer,
 }
 
 enum BuildState {
-    Taking(Box<BuildBuffer>),
-    Making(Arc<Making>),
-    Made(Table),
+    /// Rows are coming in or, once the buffer is closed, the last of them are being spilled.
+    Buffering(Box<BuildBuffer>),
+    Building(Arc<TableTasks>),
+    Built(Table),
     Failed,
 }
 
+struct TableTasks {
+    builder: TableBuilder,
+    reserved_bytes: usize,
+    first_rows: Arc<[u64]>,
+    spilled: Option<Arc<SpilledBuild>>,
+}
+
 impl BuildState {
-    fn open_intake(&self) -> Option<&BuildBuffer> {
-        if let Self::Taking(buffer) = self {
+    fn open_buffer(&self) -> Option<&BuildBuffer> {
+        if let Self::Buffering(buffer) = self {
             Some(&**buffer).filter(|buffer| !buffer.is_closed())
         } else {
             None
         }
     }
 
-    fn is_ready_for_making(&self) -> bool {
-        matches!(self, Self::Taking(buffer) if buffer.is_complete())
+    fn has_all_rows(&self) -> bool {
+        matches!(self, Self::Buffering(buffer) if buffer.is_complete())
     }
-}
-
-struct Making {
-    builder: TableBuilder,
-    first_rows: Vec<u64>,
-    spilled: Option<Arc<SpilledBuild>>,
 }
 
 impl Build {
@@ -72,7 +73,7 @@ impl Build {
         contain(|| {
             let plan = JoinPlan::bind(Both { left, right }, options, None)?;
             Self::planned(
-                Context::new(Resources::new(options)?, None)?,
+                Context::new(options, plan.max_columns(), None)?,
                 Arc::new(plan),
                 options.build.unwrap_or_default(),
             )
@@ -80,14 +81,17 @@ impl Build {
     }
 
     pub(crate) fn planned(context: Arc<Context>, plan: Arc<JoinPlan>, side: Side) -> Result<Self> {
-        let config = context.table_config_for(plan.spec(side, true), side)?;
-        let (projection, is_numbered) =
-            (plan.projection[side].clone(), plan.numbers(plan.spec(side, false), side));
-        let numbering = plan.numbers(plan.spec(side, true), side).then(|| projection.clone());
+        let config =
+            TableConfig::for_join(plan.spec_for(side, true), side, context.table_resources(context.threads))?;
+        let is_numbered = plan.needs_row_numbers(plan.spec_for(side, false), side);
         let schemas = Side::BOTH.map(|side| Some(&*plan.projection[side].schema));
-        let partitions = max_partitions(schemas, plan.sorted.is_some());
-        let buffer = BuildBuffer::new(context.spill.clone(), config.clone(), numbering, partitions);
-        Ok(Self::start(context, Purpose::Join(plan), projection, config, is_numbered, buffer))
+        let (partitions, projection) =
+            (max_partitions(schemas, plan.sorted_spec.is_some()), plan.projection[side].clone());
+        Ok(Self::start(
+            BuildSide { context, purpose: Purpose::Join(plan), projection, config },
+            is_numbered,
+            partitions,
+        ))
     }
 
     /// For a right side that any number of joins will probe.
@@ -95,52 +99,39 @@ impl Build {
     pub fn reusable(right: &SchemaRef, options: &Options) -> Result<Self> {
         contain(|| {
             let (projection, keys, types) = Projection::reusable(right, options)?;
-            let context = Context::new(Resources::new(options)?, None)?;
-            let config = context.config(Side::Right, projection.numbered.clone(), keys, types);
+            let context = Context::new(options, projection.columns.len(), None)?;
+            let resources = context.table_resources(context.threads);
+            let config =
+                TableConfig::reusable(Side::Right, projection.numbered.clone(), keys, types, resources);
             let partitions = max_partitions([None, Some(&projection.schema)], false);
-            let buffer = BuildBuffer::new(context.spill.clone(), config.clone(), None, partitions);
-            Ok(Self::start(
-                context,
-                Purpose::Reuse(Box::new(options.clone())),
-                Arc::new(projection),
-                config,
-                true,
-                buffer,
-            ))
+            let (purpose, projection) = (Purpose::Reuse(Box::new(options.clone())), Arc::new(projection));
+            Ok(Self::start(BuildSide { context, purpose, projection, config }, true, partitions))
         })
     }
 
-    fn start(
-        context: Arc<Context>,
-        purpose: Purpose,
-        projection: Arc<Projection>,
-        config: TableConfig,
-        is_numbered: bool,
-        buffer: BuildBuffer,
-    ) -> Self {
-        let state = RwLock::new(BuildState::Taking(Box::new(buffer)));
-        let shared = Arc::new(BuildShared {
-            context,
-            purpose,
-            projection,
-            config,
-            is_numbered,
-            arrivals: Mutex::default(),
-            state,
-        });
-        shared.context.control.set_holder(Arc::<BuildShared>::downgrade(&shared));
-        shared.context.control.record(|stats| stats.build_side = shared.projection.side);
+    fn start(side: BuildSide, is_numbered: bool, max_partitions: usize) -> Self {
+        let buffer = BuildBuffer::new(
+            side.context.spill.clone(),
+            side.config.clone(),
+            side.numbering().cloned(),
+            max_partitions,
+        );
+        let state = RwLock::new(BuildState::Buffering(Box::new(buffer)));
+        let shared =
+            Arc::new(BuildShared { side: Arc::new(side), is_numbered, arrivals: Mutex::default(), state });
+        shared.control().add_holder(Arc::<BuildShared>::downgrade(&shared));
+        shared.control().record(|stats| stats.build_side = shared.side.config.side);
         Self(shared)
     }
 
     /// The side whose batches it takes.
     pub fn side(&self) -> Side {
-        self.0.projection.side
+        self.0.side.config.side
     }
 
     /// The join's output schema; `None` for a reusable table.
     pub fn output_schema(&self) -> Option<SchemaRef> {
-        match &self.0.purpose {
+        match &self.0.side.purpose {
             Purpose::Join(plan) => Some(plan.schema.clone()),
             Purpose::Reuse(_) => None,
         }
@@ -148,11 +139,15 @@ impl Build {
 
     /// The control of the table and, unless that is reusable, of its join.
     pub fn control(&self) -> Control {
-        self.0.context.control.clone()
+        self.0.control().clone()
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {
-        &self.0.context
+        &self.0.side.context
+    }
+
+    pub(crate) fn projection(&self) -> &Arc<Projection> {
+        &self.0.side.projection
     }
 
     /// Adds rows, from any number of threads at once. They are numbered in order of arrival.
@@ -165,37 +160,33 @@ impl Build {
         self.0.push(batch, Some(first_row))
     }
 
-    pub(crate) fn projection(&self) -> &Arc<Projection> {
-        &self.0.projection
-    }
-
-    /// Adds rows that have just the projection columns. With `copy` they let go of the batch that they came from.
+    /// Adds rows that are projected already. With `copy` they let go of the batch that they came from.
     pub(crate) fn push_morsel(&self, morsel: Morsel, copy: bool) -> Result<()> {
         self.0.push_projected(morsel.batch, Some(morsel.first_row), copy)
     }
 
     pub(crate) fn is_spilling(&self) -> bool {
-        matches!(&*self.0.state.read(), BuildState::Taking(buffer) if buffer.is_splitting())
+        matches!(&*self.0.state.read(), BuildState::Buffering(buffer) if buffer.is_spilling())
     }
 
-    /// Whether `work` has tasks although the table is not sealed.
-    pub(crate) fn is_behind(&self) -> bool {
-        matches!(&*self.0.state.read(), BuildState::Taking(buffer) if buffer.is_behind())
+    /// Whether `work` has rows to spill, although more may still be pushed.
+    pub(crate) fn has_rows_to_spill(&self) -> bool {
+        matches!(&*self.0.state.read(), BuildState::Buffering(buffer) if buffer.has_work())
     }
 
-    pub(crate) fn is_made(&self) -> bool {
-        matches!(*self.0.state.read(), BuildState::Made(_))
+    pub(crate) fn is_built(&self) -> bool {
+        matches!(*self.0.state.read(), BuildState::Built(_))
     }
 
     /// Says that no more rows will come. It waits for pushes that have begun.
     pub fn seal(&self) -> Result<()> {
-        let (shared, control) = (&self.0, &self.0.context.control);
+        let (shared, control) = (&self.0, self.0.control());
         let state = shared.state.write();
         control.check()?;
-        let buffer = state.open_intake().ok_or_else(|| Error::state("the table is sealed already"))?;
+        let buffer = state.open_buffer().ok_or_else(|| Error::state("the table is sealed already"))?;
         control.run(|| shared.close(buffer))?;
         drop(state);
-        control.run(|| shared.begin_making())?;
+        control.run(|| shared.start_building())?;
         control.wake_all();
         Ok(())
     }
@@ -203,34 +194,14 @@ impl Build {
     /// Runs one pending task, from any number of threads at once.
     /// It says `Working`, `Blocked` (mostly so before `seal`) or `Finished`.
     pub fn work(&self, waker: &Waker) -> Result<Step> {
-        let (shared, control) = (&self.0, &self.0.context.control);
-        control.step(waker, || {
-            let making = match &*shared.state.read() {
-                BuildState::Making(making) => Some(making.clone()),
-                BuildState::Made(_) => return Ok(Step::Finished),
-                BuildState::Taking(buffer) if buffer.sweep_next()? || buffer.is_complete() => None,
-                BuildState::Taking(_) | BuildState::Failed => return Ok(Step::Blocked),
-            };
-            match making {
-                None => shared.begin_making()?,
-                Some(making) => match making.builder.work()? {
-                    Progress::Blocked => return Ok(Step::Blocked),
-                    Progress::Working => {}
-                    Progress::Built(table) => {
-                        *shared.state.write() = BuildState::Made(shared.complete(table, &making))
-                    }
-                },
-            }
-            control.wake_all();
-            Ok(Step::Working)
-        })
+        self.0.control().step(waker, || self.0.work())
     }
 
     /// The table, once `work` has said `Finished`.
     pub fn table(&self) -> Result<Table> {
-        self.0.context.control.check()?;
+        self.0.control().check()?;
         match &*self.0.state.read() {
-            BuildState::Made(table) => Ok(table.clone()),
+            BuildState::Built(table) => Ok(table.clone()),
             _ => {
                 Err(Error::state("the table is not made yet: seal the build, and work until it is finished"))
             }
@@ -239,49 +210,55 @@ impl Build {
 }
 
 impl BuildShared {
+    fn control(&self) -> &Control {
+        &self.side.context.control
+    }
+
     fn push(&self, input: RecordBatch, first_row: Option<u64>) -> Result<()> {
-        let batch = self.context.control.run(|| self.projection.project(&input))?;
-        let copy = Projection::pins_more(&input, &batch) || self.context.must_compact(&batch);
+        let BuildSide { context, projection, .. } = &*self.side;
+        let batch =
+            context.control.run(|| projection.project(&input).inspect(|batch| context.note_batch(batch)))?;
+        let copy = Projection::pins_more(&input, &batch) || context.must_compact(&batch);
         self.push_projected(batch, first_row, copy)
     }
 
     fn push_projected(&self, batch: RecordBatch, first_row: Option<u64>, copy: bool) -> Result<()> {
-        let (context, state) = (&self.context, self.state.read());
+        let (BuildSide { context, config, .. }, state) = (&*self.side, self.state.read());
         context.control.check()?;
         let buffer =
-            state.open_intake().ok_or_else(|| Error::state("the table is sealed, and takes no more rows"))?;
+            state.open_buffer().ok_or_else(|| Error::state("the table is sealed, and takes no more rows"))?;
         context.control.run(|| {
             context.control.enter(Phase::Build);
-            context.control.record(|stats| stats.add_rows(self.projection.side, batch.num_rows()));
+            context.control.record(|stats| stats.add_rows(config.side, batch.num_rows()));
             if batch.num_rows() == 0 {
                 return Ok(());
             }
-            let has_nulls = null_keys(&batch, &self.config.keys, &self.config.types.nulls_equal)
-                .iter()
-                .any(Option::is_some);
-            let enough = context.min_morsel(buffer.is_splitting());
+            let has_nulls =
+                null_keys(&batch, &config.keys, &config.types.nulls_equal).iter().any(Option::is_some);
+            let enough = context.min_morsel(buffer.is_spilling());
             let mut arrivals = self.arrivals.lock();
-            let first_row = first_row.unwrap_or(arrivals.facts.rows);
-            arrivals.facts.add(batch.num_rows(), has_nulls);
+            let first_row = first_row.unwrap_or(arrivals.statistics.rows);
+            arrivals.statistics.add(batch.num_rows(), has_nulls);
             let ready = arrivals.coalescer.push(Morsel { batch, first_row }, enough);
             drop(arrivals);
-            ready.into_iter().try_for_each(|ready| self.admit(ready, buffer, copy))
+            ready.into_iter().try_for_each(|ready| self.add_to_buffer(ready, buffer, copy))
         })
     }
 
-    fn admit(&self, morsels: Coalescer, buffer: &BuildBuffer, copy: bool) -> Result<()> {
-        let (go_on, spill) = (|| self.context.control.check(), &self.context.spill);
-        // Tasks are made of whole morsels.
-        let size = |is_splitting| if is_splitting { spill.morsel } else { self.context.morsel() };
-        for mut rest in morsels.into_morsels()? {
-            while let Some(mut morsel) = rest.cut(size(buffer.is_splitting())) {
-                go_on()?;
-                self.context.allow_for(&morsel.batch);
-                if copy && !buffer.is_splitting() {
-                    morsel.batch = compact(&morsel.batch)?;
+    fn add_to_buffer(&self, morsels: Coalescer, buffer: &BuildBuffer, copy: bool) -> Result<()> {
+        let BuildSide { context, projection, .. } = &*self.side;
+        // The tasks that make the table take whole morsels.
+        let size = || if buffer.is_spilling() { context.morsel() } else { context.join_morsel() };
+        for mut rest in morsels.into_morsels(context.pool())? {
+            while let Some(mut morsel) = rest.cut(size(), Accuracy::Exact) {
+                context.control.check()?;
+                context.allow_for(&morsel.batch);
+                // Spilling copies the rows that stay anyway.
+                if copy && !buffer.is_spilling() {
+                    morsel.batch = compact(&morsel.batch, context.pool())?;
                 }
-                buffer
-                    .add(if self.is_numbered { self.projection.number(morsel)? } else { morsel }, &go_on)?;
+                let morsel = if self.is_numbered { projection.with_row_numbers(morsel)? } else { morsel };
+                buffer.add(morsel, &|| context.control.check())?;
             }
         }
         Ok(())
@@ -289,85 +266,107 @@ impl BuildShared {
 
     fn close(&self, buffer: &BuildBuffer) -> Result<()> {
         let rest = std::mem::take(&mut self.arrivals.lock().coalescer);
-        self.admit(rest, buffer, false)?;
-        self.context.control.enter(Phase::Seal);
+        self.add_to_buffer(rest, buffer, false)?;
+        self.control().enter(Phase::Seal);
         // A reusable table stays in memory while its probes restore the rest.
-        let limit = self.context.spill.budget.limit();
-        buffer.close(if matches!(self.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit })
+        let limit = self.side.context.budget.limit();
+        buffer.close(if matches!(self.side.purpose, Purpose::Reuse(_)) { limit / 3 } else { limit })
+    }
+
+    fn work(&self) -> Result<Step> {
+        let tasks = match &*self.state.read() {
+            BuildState::Building(tasks) => Some(tasks.clone()),
+            BuildState::Built(_) => return Ok(Step::Finished),
+            BuildState::Buffering(buffer) if buffer.work()? || buffer.is_complete() => None,
+            BuildState::Buffering(_) | BuildState::Failed => return Ok(Step::Blocked),
+        };
+        match tasks {
+            None => self.start_building()?,
+            Some(tasks) => match tasks.builder.work()? {
+                BuildProgress::Blocked => return Ok(Step::Blocked),
+                BuildProgress::Working => {}
+                BuildProgress::Built(table) => {
+                    *self.state.write() = BuildState::Built(self.finish(table, &tasks))
+                }
+            },
+        }
+        self.control().wake_all();
+        Ok(Step::Working)
     }
 
     /// Moves on to making the table, if the buffer is complete.
-    fn begin_making(&self) -> Result<()> {
-        // Waiting to write would hold up the threads that sweep.
-        if !self.state.read().is_ready_for_making() {
+    fn start_building(&self) -> Result<()> {
+        // Waiting for the write lock would hold up the threads that are still spilling.
+        if !self.state.read().has_all_rows() {
             return Ok(());
         }
         let mut state = self.state.write();
-        if state.is_ready_for_making()
-            && let BuildState::Taking(buffer) = std::mem::replace(&mut *state, BuildState::Failed)
+        if state.has_all_rows()
+            && let BuildState::Buffering(buffer) = std::mem::replace(&mut *state, BuildState::Failed)
         {
-            *state = BuildState::Making(self.making(buffer.finish()?)?.into());
+            *state = BuildState::Building(self.table_tasks(buffer.finish()?)?.into());
         }
         Ok(())
     }
 
-    fn making(
+    fn table_tasks(
         &self,
         BufferedRows { morsels, reservation, spilled, cost_of_all }: BufferedRows,
-    ) -> Result<Making> {
-        let (context, side) = (&self.context, self.projection.side);
+    ) -> Result<TableTasks> {
+        let BuildSide { context, purpose, config, .. } = &*self.side;
         context.control.record(|stats| {
-            stats.needed_memory_bytes = context.limit_for(cost_of_all) as u64;
+            stats.needed_memory_bytes = context.working.limit_for(cost_of_all) as u64;
             stats.spill_rounds = spilled.is_some().into();
-            stats.spilled_partitions =
-                spilled.iter().flat_map(|spilled| &spilled.piles).flatten().count() as u64;
+            stats.spilled_partitions = spilled.as_ref().map_or(0, SpilledBuild::partition_count) as u64;
         });
-        let config = match &self.purpose {
-            Purpose::Join(plan) => context.table_config_for(plan.spec(side, spilled.is_some()), side)?,
-            Purpose::Reuse(_) => self.config.clone(),
+        let config = match purpose {
+            // An ordered join that has not spilled needs no row numbers.
+            Purpose::Join(plan) if spilled.is_none() && plan.sorted_spec.is_some() => TableConfig::for_join(
+                plan.spec_for(config.side, false),
+                config.side,
+                context.table_resources(context.threads),
+            )?,
+            _ => config.clone(),
         };
-        let (first_rows, batches) =
-            morsels.into_iter().map(|morsel| (morsel.first_row, morsel.batch)).unzip();
-        Ok(Making {
+        let (first_rows, batches): (Vec<_>, _) =
+            morsels.into_iter().map(|it| (it.first_row, it.batch)).unzip();
+        Ok(TableTasks {
+            reserved_bytes: reservation.bytes(),
             builder: TableBuilder::new(config, batches, reservation),
-            first_rows,
+            first_rows: first_rows.into(),
             spilled: spilled.map(Arc::new),
         })
     }
 
-    fn complete(&self, table: Box<HashTable>, making: &Making) -> Table {
-        let control = &self.context.control;
-        control.record(|stats| {
-            stats.add_table(&table);
+    fn finish(&self, table: Box<HashTable>, tasks: &TableTasks) -> Table {
+        self.control().record(|stats| {
+            table.add_to(stats);
             stats.table_builds += 1;
         });
-        if matches!(self.purpose, Purpose::Reuse(_)) {
-            self.context.release_working_memory();
-            control.enter(Phase::Done);
+        if matches!(self.side.purpose, Purpose::Reuse(_)) {
+            self.side.context.working.release();
+            self.control().enter(Phase::Done);
         }
-        let contents = Contents {
-            resident: table.into(),
-            first_rows: making.first_rows.clone(),
-            spilled: making.spilled.clone(),
-            evicted: None,
-        };
-        Table::new(
-            self.context.clone(),
-            self.purpose.clone(),
-            self.projection.clone(),
-            self.config.clone(),
-            self.arrivals.lock().facts,
-            contents,
-        )
+        let contents = TableContents::new(table, tasks.first_rows.clone(), tasks.spilled.clone());
+        Table::new(self.side.clone(), self.arrivals.lock().statistics, contents)
     }
 }
 
 impl Reclaim for BuildShared {
     fn reclaim(&self, bytes: usize) -> Result<usize> {
-        // While `seal` holds or awaits the lock there is nothing to gain by waiting for it.
-        match self.state.try_read().as_deref() {
-            Some(BuildState::Taking(buffer)) => buffer.reclaim(bytes, &|| self.context.control.check()),
-            _ => Ok(0),
+        let before = match &*self.state.read() {
+            BuildState::Buffering(buffer) => return buffer.reclaim(bytes, &|| self.control().check()),
+            BuildState::Building(tasks) => tasks.reserved_bytes,
+            BuildState::Built(_) | BuildState::Failed => return Ok(0),
+        };
+        // A finished table takes much less than making it does, and can evict partitions.
+        loop {
+            self.control().check()?;
+            match (self.work()?, &*self.state.read()) {
+                (_, BuildState::Built(table)) => return Ok(before.saturating_sub(table.reserved_bytes())),
+                (Step::Blocked, _) => std::thread::yield_now(),
+                _ => {}
+            }
         }
     }
 }

@@ -3,18 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
-use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::Step;
-use crate::hashtable::HashTable;
-use crate::memory::{Budget, oom};
-use crate::spill::DiskUse;
+use crate::memory::{Budget, WorkingMemory, oom};
+use crate::spill::{DiskUse, SpillContext};
+use crate::stats::Metrics;
 use crate::{Error, ErrorKind, Phase, Result, Stats};
 
 /// Something that holds memory which it can give up by spilling.
 pub(super) trait Reclaim: Send + Sync {
+    /// Frees about `bytes`, and returns how many are free.
     fn reclaim(&self, bytes: usize) -> Result<usize>;
 }
 
@@ -24,25 +24,27 @@ pub struct Control(Arc<ControlShared>);
 
 struct ControlShared {
     failure: OnceLock<Error>,
-    /// The metrics, and when the phase began once the join has started.
-    metrics: Mutex<(Stats, Option<Instant>)>,
+    metrics: Arc<Metrics>,
+    working: Weak<WorkingMemory>,
     budget: Arc<Budget>,
     disk: Arc<DiskUse>,
-    holder: Mutex<Option<Weak<dyn Reclaim>>>,
+    /// The build, its table and its probe, in the order that they were made.
+    holders: Mutex<Vec<Weak<dyn Reclaim>>>,
     wakers: Mutex<Vec<Waker>>,
     /// The joins whose output this one reads.
     feeders: Mutex<Vec<Weak<ControlShared>>>,
 }
 
 impl Control {
-    pub(super) fn new(stats: Stats, budget: Arc<Budget>, disk: Arc<DiskUse>) -> Self {
-        let (holder, wakers, feeders) = Default::default();
+    pub(super) fn new(spill: &SpillContext) -> Self {
+        let (holders, wakers, feeders) = Default::default();
         Self(Arc::new(ControlShared {
             failure: OnceLock::new(),
-            metrics: Mutex::new((stats, None)),
-            budget,
-            disk,
-            holder,
+            metrics: spill.metrics.clone(),
+            working: Arc::downgrade(&spill.working),
+            budget: spill.budget.clone(),
+            disk: spill.files.usage.clone(),
+            holders,
             wakers,
             feeders,
         }))
@@ -67,21 +69,30 @@ impl Control {
         self.0.feeders.lock().push(Arc::downgrade(&feeder.0));
     }
 
-    /// Spills on the calling thread until about `bytes` are free, and returns how many are.
+    /// Frees about `bytes` on the calling thread, and returns how many are free.
     ///
-    /// A sealed table goes to disk whole, and is freed when each lane has finished the rows that it is
-    /// working on. Nothing is freed while the table is being made, after the last lane has ended, or if
-    /// the join may not spill.
+    /// A little comes from the join's buffers. For more, partitions of the table go to disk; a table that is being
+    /// made is finished first, and one that is being restored is dropped whole. A table that a lane is probing
+    /// with a morsel is freed when that ends, and does not count. A join that may not spill frees only buffers.
     pub fn reclaim(&self, bytes: usize) -> Result<usize> {
-        let holder = self.0.holder.lock().as_ref().and_then(Weak::upgrade);
-        let may_spill = self.0.metrics.lock().0.spill;
-        holder.filter(|_| may_spill && bytes > 0).map_or(Ok(0), |holder| self.run(|| holder.reclaim(bytes)))
+        let Some(working) = self.0.working.upgrade().filter(|_| bytes > 0) else { return Ok(0) };
+        let may_spill = self.record(|stats| stats.spill);
+        self.run(|| {
+            let mut freed = 0;
+            if may_spill && bytes > working.spare_bytes() {
+                // Finishing a table adds the next holder, so the list is read anew each time.
+                let holders = (0..).map_while(|at| self.0.holders.lock().get(at).cloned());
+                for holder in holders.filter_map(|holder| holder.upgrade()) {
+                    freed += if freed < bytes { holder.reclaim(bytes - freed)? } else { 0 };
+                }
+            }
+            Ok(freed + working.give_back(bytes.saturating_sub(freed)))
+        })
     }
 
     /// The metrics so far.
     pub fn stats(&self) -> Stats {
-        let (mut stats, since) = self.0.metrics.lock().clone();
-        stats.add_time(since);
+        let mut stats = self.0.metrics.snapshot();
         stats.peak_memory_bytes = self.0.budget.peak() as u64;
         stats.peak_disk_bytes += self.0.disk.bytes.peak() as u64;
         stats.spilled_bytes += self.0.disk.written.load(Relaxed);
@@ -90,24 +101,19 @@ impl Control {
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        self.0.metrics.lock().0.phase
+        self.record(|stats| stats.phase)
     }
 
-    pub(super) fn set_holder(&self, holder: Weak<dyn Reclaim>) {
-        *self.0.holder.lock() = Some(holder);
+    pub(super) fn add_holder(&self, holder: Weak<dyn Reclaim>) {
+        self.0.holders.lock().push(holder);
     }
 
-    pub(crate) fn record(&self, change: impl FnOnce(&mut Stats)) {
-        change(&mut self.0.metrics.lock().0);
+    pub(crate) fn record<T>(&self, change: impl FnOnce(&mut Stats) -> T) -> T {
+        self.0.metrics.record(change)
     }
 
-    /// Moves on to `phase`, unless the join is further already. The first call starts the clock.
     pub(crate) fn enter(&self, phase: Phase) {
-        let (stats, since) = &mut *self.0.metrics.lock();
-        if since.is_none() || stats.phase < phase {
-            stats.add_time(since.replace(Instant::now()));
-            stats.phase = stats.phase.max(phase);
-        }
+        self.0.metrics.enter(phase);
     }
 
     /// Ends the join with `error`, unless it has failed already. Returns the first error.
@@ -152,35 +158,5 @@ impl Control {
     pub(super) fn wake_all(&self) {
         let wakers = std::mem::take(&mut *self.0.wakers.lock());
         wakers.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Stats {
-    fn add_time(&mut self, since: Option<Instant>) {
-        *match self.phase {
-            Phase::Build => &mut self.build_seconds,
-            Phase::Seal => &mut self.seal_seconds,
-            Phase::Probe => &mut self.probe_seconds,
-            Phase::Drain => &mut self.drain_seconds,
-            Phase::Done => return,
-        } += since.map_or(0.0, |since| since.elapsed().as_secs_f64());
-    }
-
-    pub(super) fn add_rows(&mut self, side: crate::Side, rows: usize) {
-        *if side == crate::Side::Left { &mut self.left_rows } else { &mut self.right_rows } += rows as u64;
-    }
-
-    pub(super) fn add_table(&mut self, table: &HashTable) {
-        let statistics = table.statistics;
-        if self.index.is_empty() || statistics.partitions > self.partitions || self.distinct_keys == 0 {
-            (self.index, self.key_layout, self.partitions) =
-                (table.index_name(), table.key_layout.name(), statistics.partitions);
-            self.partition_skew = (statistics.largest_partition * statistics.partitions) as f64
-                / statistics.keyed_rows.max(1) as f64;
-        }
-        self.distinct_keys += statistics.distinct as u64;
-        self.duplicate_rows += (statistics.keyed_rows - statistics.distinct) as u64;
-        self.most_rows_per_key = self.most_rows_per_key.max(statistics.longest_run as u64);
-        self.longest_chain = self.longest_chain.max(statistics.longest_chain as u64);
     }
 }

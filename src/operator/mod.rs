@@ -42,12 +42,15 @@ mod context;
 mod control;
 mod drain;
 mod job_queue;
-mod jobs;
 mod lane;
+mod lane_input;
+mod null_aware;
 mod output;
 mod probe;
 mod runtime_filter;
 mod table;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use arrow_array::RecordBatch;
 

@@ -1,17 +1,20 @@
 //! One pass over a table: what its lanes share.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
-use super::job_queue::JobQueue;
-use super::table::{Contents, SideStatistics};
+use super::control::Reclaim;
+use super::job_queue::{JobQueue, RunningJob};
+use super::table::SideStatistics;
 use super::{Context, Control, Lane, Table};
 use crate::array::batches::BatchSize;
 use crate::plan::{JoinPlan, JoinSpec};
 use crate::probe::{MatchedBitmap, OutputConfig, ProbeScratch, ProbeTable};
-use crate::spill::{Destination, PartitionBlocks, Partitioner, SpillBlock, SpilledPartition};
+use crate::spill::{PartitionBlocks, SpillBlock, SpilledBuild};
 use crate::{Error, Phase, Result, Side};
 
 /// How many lanes will feed a probe, and by which of them a row may leave.
@@ -36,8 +39,13 @@ impl Lanes {
 }
 
 /// One pass over a table. Clones are handles to the same one.
+///
+/// Once the last handle is dropped, no more lanes can be opened. If some were not, the probe never ends: its
+/// helpers fail with [`ErrorKind::State`](crate::ErrorKind), and so does the join if any rows wait for that end.
 #[derive(Clone)]
-pub struct Probe(pub(super) Arc<ProbeShared>);
+pub struct Probe(Arc<ProbeHandle>);
+
+struct ProbeHandle(Arc<ProbeShared>);
 
 pub(super) struct ProbeShared {
     pub context: Arc<Context>,
@@ -45,46 +53,45 @@ pub(super) struct ProbeShared {
     pub table: Table,
     pub probe_side: Side,
     pub output_config: OutputConfig,
+    /// The jobs that follow the end of the last lane.
     pub queue: JobQueue,
     /// Whether each lane restores its own spilled rows.
     pub is_separate: bool,
     /// One separate lane does all the work as a pooled one would, so no helper may take its rows.
     pub takes_help: bool,
     pub lanes: usize,
-    pub marks: Option<Arc<MatchedBitmap>>,
+    /// Present if anything depends on which build rows matched.
+    pub build_matches: Option<MatchedBitmap>,
+    /// `None` until a lane needs it, and again after an eviction.
+    target: Mutex<Option<Arc<ProbeTarget>>>,
+    scratches: AtomicUsize,
     state: Mutex<ProbeState>,
 }
 
 #[derive(Default)]
 struct ProbeState {
-    view: Option<Arc<View>>,
     opened: usize,
     ended: usize,
-    scratches: usize,
-    facts: SideStatistics,
-    spilled: SpilledRows,
+    /// Some declared lanes can never be opened.
+    is_incomplete: bool,
+    statistics: SideStatistics,
+    spilled: SpilledProbeRows,
+    /// A host may reclaim their tables.
+    running_jobs: Vec<Weak<Mutex<RunningJob>>>,
 }
 
-/// The table as lanes see it, until a host reclaims it.
-pub(super) struct View {
-    pub probe_table: Arc<ProbeTable>,
-    /// Set if any probe rows must go to disk.
-    pub routes: Option<(Partitioner, Vec<Destination>)>,
+/// The table as lanes see it, until a host reclaims some of it.
+pub(super) struct ProbeTarget {
+    pub table: Arc<ProbeTable>,
+    pub spilled: Option<Arc<SpilledBuild>>,
 }
 
 /// Probe rows that wait for the end.
 #[derive(Default)]
-pub(super) struct SpilledRows {
-    /// For each partition, and then for the rows of a table that was evicted after its seal.
+pub(super) struct SpilledProbeRows {
     pub partitions: PartitionBlocks,
     /// Right rows that may make a left row's mark unknown.
-    pub witnesses: Vec<SpillBlock>,
-}
-
-impl SpilledRows {
-    pub fn pile(&self, partition: usize) -> SpilledPartition {
-        self.partitions.of(partition).iter().cloned().collect()
-    }
+    pub null_aware: Vec<SpillBlock>,
 }
 
 impl Probe {
@@ -94,162 +101,202 @@ impl Probe {
         plan: Arc<JoinPlan>,
         lanes: Lanes,
     ) -> Result<Self> {
-        let build_side = table.0.projection.side;
-        let marks = MatchedBitmap::new(
-            &context.spill.budget,
-            &table.0.contents()?.resident,
-            &plan.direct,
-            build_side,
-        )?;
-        context
-            .control
-            .record(|stats| stats.left_rows_matched = plan.direct.policy.keep.left.tracks().then_some(0));
+        let (build_side, policy) = (table.0.side.config.side, plan.spec.policy);
+        let rows = table.0.with_contents(|contents| Ok(contents.sealed_rows))?;
+        let build_matches =
+            policy.tracks(build_side).then(|| MatchedBitmap::new(&context.budget, rows, &plan.spec));
+        context.control.record(|stats| stats.left_rows_matched = policy.keep.left.tracks().then_some(0));
         // Rows that are sorted into the build side's order belong to no lane.
-        let is_separate =
-            matches!(lanes, Lanes::Separate(2..)) && (build_side == Side::Right || plan.sorted.is_none());
-        let (takes_help, lanes) = (!matches!(lanes, Lanes::Separate(1)), lanes.count());
-        let (output_config, queue) = (context.output_config(lanes), JobQueue::default());
-        Ok(Self(Arc::new(ProbeShared {
+        let is_separate = matches!(lanes, Lanes::Separate(2..))
+            && (build_side == Side::Right || plan.sorted_spec.is_none());
+        let shared = Arc::new(ProbeShared {
+            output_config: context.output_config(lanes.count()),
             context,
             plan,
             table,
             probe_side: build_side.other(),
-            output_config,
-            queue,
+            queue: JobQueue::default(),
             is_separate,
-            takes_help,
-            lanes,
-            marks,
+            takes_help: !matches!(lanes, Lanes::Separate(1)),
+            lanes: lanes.count(),
+            build_matches: build_matches.transpose()?,
+            target: Mutex::default(),
+            scratches: 0.into(),
             state: Mutex::default(),
-        })))
+        });
+        shared.context.control.add_holder(Arc::<ProbeShared>::downgrade(&shared));
+        Ok(Self(Arc::new(ProbeHandle(shared))))
+    }
+
+    pub(super) fn shared(&self) -> &Arc<ProbeShared> {
+        &self.0.0
     }
 
     /// The columns of the output.
     pub fn schema(&self) -> SchemaRef {
-        self.0.plan.schema.clone()
+        self.shared().plan.schema.clone()
     }
 
     /// The control of this join.
     pub fn control(&self) -> Control {
-        self.0.context.control.clone()
+        self.shared().context.control.clone()
     }
 
     /// The next of the declared lanes. The last one to end also returns the rows that wait for the end of the probe.
     pub fn lane(&self) -> Result<Lane> {
-        let mut state = self.0.state.lock();
-        if state.opened == self.0.lanes {
-            return Err(Error::state(format!("all {} lanes of this probe have been opened", self.0.lanes)));
+        let (shared, mut state) = (self.shared(), self.shared().state.lock());
+        if state.opened == shared.lanes {
+            return Err(Error::state(format!("all {} lanes of this probe have been opened", shared.lanes)));
         }
         state.opened += 1;
-        Ok(Lane::declared(self.0.clone()))
+        Ok(Lane::declared(shared.clone()))
     }
 
     /// An optional lane without input, which shares the work that follows the last lane's end.
     /// It is `Blocked` until then. Once pulled, it must be pulled until it is `Finished`.
     /// Beside `Lanes::Separate(1)` it has nothing to do.
     pub fn helper(&self) -> Lane {
-        Lane::helper(self.0.clone())
+        Lane::helper(self.shared().clone())
     }
 
     pub(crate) fn is_ordered(&self) -> bool {
-        self.0.plan.sorted.is_some()
+        self.shared().plan.sorted_spec.is_some()
     }
 
-    /// The batch size that gives one or two output batches, so that lanes share a large fan-out evenly.
+    /// The size of a morsel that gives one or two output batches, so that lanes share a large fan-out evenly.
     pub(crate) fn morsel(&self) -> Result<BatchSize> {
-        Ok(self.0.morsel(&*self.0.view()?, true))
+        let (shared, target) = (self.shared(), self.shared().target()?);
+        let ProbeTable { table, spec, .. } = &*target.table;
+        let mut fan_out = table.statistics.keyed_rows / table.statistics.distinct.max(1);
+        if fan_out > 2 {
+            // Rows that find nothing give nothing. Until that is known, all are taken to find their key.
+            let (found, all) = shared.context.control.record(|stats| (stats.lookups_found, stats.lookups));
+            fan_out = (fan_out as f64 * (found + 1) as f64 / (all + 1) as f64) as usize;
+        }
+        if fan_out <= 2 || !(spec.policy.pairs || spec.condition.is_some()) {
+            return Ok(shared.morsel(&target));
+        }
+        let size = shared.context.join_morsel();
+        Ok(BatchSize { rows: (2 * size.rows / fan_out).max(1), ..size })
+    }
+}
+
+impl Drop for ProbeHandle {
+    fn drop(&mut self) {
+        let (probe, mut state) = (&self.0, self.0.state.lock());
+        if state.opened < probe.lanes {
+            state.is_incomplete = true;
+            let waits_for_end =
+                probe.needs_all_probe_rows() || (state.ended > 0 && probe.has_pooled_rows(&state));
+            drop(state);
+            if waits_for_end {
+                probe.context.control.fail(probe.incomplete());
+            }
+            probe.context.control.wake_all();
+        }
     }
 }
 
 impl ProbeShared {
-    pub fn morsel(&self, view: &View, by_fan_out: bool) -> BatchSize {
-        let (size, statistics) = (self.context.morsel(), view.probe_table.table.statistics);
-        let spec = &view.probe_table.spec;
-        let expands = by_fan_out && (spec.policy.pairs || spec.condition.is_some());
-        let mut fan_out = if expands { statistics.keyed_rows / statistics.distinct.max(1) } else { 1 };
-        if fan_out > 2 {
-            // Rows that find nothing give nothing. Until that is known, all are taken to find their key.
-            self.context.control.record(|stats| {
-                fan_out =
-                    (fan_out as f64 * (stats.lookups_found + 1) as f64 / (stats.lookups + 1) as f64) as usize;
-            });
-        }
-        if view.routes.is_some() && fan_out <= 2 {
-            return self.context.spill.morsel;
-        }
-        BatchSize { rows: (2 * size.rows / fan_out.max(2)).max(1), ..size }
+    pub fn morsel(&self, target: &ProbeTarget) -> BatchSize {
+        if target.spilled.is_some() { self.context.morsel() } else { self.context.join_morsel() }
     }
 
-    pub fn view(&self) -> Result<Arc<View>> {
-        let mut state = self.state.lock();
-        if let Some(view) = &state.view {
-            return Ok(view.clone());
+    pub fn target(&self) -> Result<Arc<ProbeTarget>> {
+        if let Some(target) = &*self.target.lock() {
+            return Ok(target.clone());
         }
-        let contents = self.table.0.contents()?;
-        let spec = self.spec(&contents).clone();
-        let probe_table = ProbeTable::new(
-            contents.resident.clone(),
-            spec,
-            self.probe_side,
-            self.marks.clone(),
-            &self.output_config,
-        )?;
-        let routes = contents.has_spilled().then(|| {
-            let whole = || Partitioner::new(&self.context.spill, self.table.key_types().clone(), 1, 0, 0);
-            let partitioner =
-                contents.spilled.as_ref().map_or_else(whole, |spilled| spilled.partitioner.clone());
-            let destination = |partition: usize| match &contents.spilled {
-                Some(spilled) if spilled.piles[partition].is_some() => {
-                    Destination::Partition(partition as u16)
-                }
-                _ if contents.evicted.is_some() => Destination::Partition(partitioner.partitions() as u16),
-                _ => Destination::Here,
-            };
-            let destinations = (0..partitioner.partitions()).map(destination).collect();
-            (partitioner, destinations)
-        });
-        Ok(state.view.insert(Arc::new(View { probe_table, routes })).clone())
+        self.table.0.with_contents(|contents| {
+            let mut target = self.target.lock();
+            if let Some(made_meanwhile) = &*target {
+                return Ok(made_meanwhile.clone());
+            }
+            let matches = self.build_matches.as_ref().map(|all| all.of_rows(contents.ordinals.as_ref()));
+            let (table, spec) = (contents.resident.clone(), self.spec(contents.has_spilled()).clone());
+            let table = ProbeTable::new(table, spec, self.probe_side, matches, &self.output_config)?;
+            Ok(target.insert(Arc::new(ProbeTarget { table, spilled: contents.spilled.clone() })).clone())
+        })
+    }
+
+    pub fn forget_target(&self) {
+        *self.target.lock() = None;
     }
 
     pub fn scratch(&self) -> Box<ProbeScratch> {
-        let made = &mut self.state.lock().scratches;
-        ProbeScratch::new(std::mem::replace(made, *made + 1))
+        ProbeScratch::new(self.scratches.fetch_add(1, Relaxed))
     }
 
-    pub fn forget_view(&self) {
-        self.state.lock().view = None;
+    pub fn spec(&self, has_spilled: bool) -> &Arc<JoinSpec> {
+        self.plan.spec_for(self.probe_side.other(), has_spilled)
     }
 
-    pub fn spec(&self, contents: &Contents) -> &Arc<JoinSpec> {
-        self.plan.spec(self.probe_side.other(), contents.has_spilled())
+    /// Whether build rows come out by whether they matched, so that a lost probe row would give wrong ones.
+    pub fn needs_all_probe_rows(&self) -> bool {
+        let keep = self.plan.spec.policy.keep[self.probe_side.other()];
+        keep.emits(true) || keep.emits(false)
+    }
+
+    /// Whether lanes that have ended left rows for the last one to return.
+    fn has_pooled_rows(&self, state: &ProbeState) -> bool {
+        !self.is_separate && (!state.spilled.partitions.is_empty() || self.queue.has_deferred_rows())
+    }
+
+    fn incomplete(&self) -> Error {
+        Error::state(format!("the probe was dropped before all of its {} lanes were opened", self.lanes))
+    }
+
+    /// Fails if the last lane will never end.
+    pub fn check_complete(&self) -> Result<()> {
+        if self.state.lock().is_incomplete { Err(self.incomplete()) } else { Ok(()) }
     }
 
     /// Notes a batch of the probe side, and returns how many rows came before it.
-    pub fn arrive(&self, rows: usize, has_null_key: bool) -> u64 {
-        let facts = &mut self.state.lock().facts;
-        facts.add(rows, has_null_key);
-        facts.rows - rows as u64
+    pub fn add_probe_rows(&self, rows: usize, has_null_key: bool) -> u64 {
+        let statistics = &mut self.state.lock().statistics;
+        statistics.add(rows, has_null_key);
+        statistics.rows - rows as u64
     }
 
-    /// They are complete whenever a left row is settled.
-    pub fn right_facts(&self) -> SideStatistics {
-        if self.probe_side == Side::Right { self.state.lock().facts } else { self.table.0.facts }
+    /// They are complete by the time that any left row comes out on its own.
+    pub fn right_statistics(&self) -> SideStatistics {
+        if self.probe_side == Side::Right { self.state.lock().statistics } else { self.table.0.statistics }
+    }
+
+    pub fn note_running(&self, job: &Arc<Mutex<RunningJob>>) {
+        let jobs = &mut self.state.lock().running_jobs;
+        jobs.retain(|job| job.strong_count() > 0);
+        jobs.push(Arc::downgrade(job));
     }
 
     /// Ends a declared lane. The last one opens the shared queue, and is told so.
-    pub fn end_lane(&self, rows: SpilledRows) -> Result<bool> {
+    pub fn end_lane(&self, rows: SpilledProbeRows) -> Result<bool> {
         let mut state = self.state.lock();
         state.spilled.partitions.append(rows.partitions);
-        state.spilled.witnesses.extend(rows.witnesses);
+        state.spilled.null_aware.extend(rows.null_aware);
         state.ended += 1;
+        if state.is_incomplete && self.has_pooled_rows(&state) {
+            return Err(self.incomplete());
+        }
         if state.ended < self.lanes {
             return Ok(false);
         }
-        let (spilled, view) = (std::mem::take(&mut state.spilled), state.view.take());
-        drop((state, view));
+        let spilled = std::mem::take(&mut state.spilled);
+        drop(state);
+        self.forget_target();
         self.context.control.enter(Phase::Drain);
-        self.open_backlog(&spilled)?;
+        self.open_queue(&spilled)?;
         self.context.control.wake_all();
         Ok(true)
+    }
+}
+
+impl Reclaim for ProbeShared {
+    fn reclaim(&self, bytes: usize) -> Result<usize> {
+        let jobs: Vec<_> = self.state.lock().running_jobs.iter().filter_map(Weak::upgrade).collect();
+        // The lock waits for the end of the job's step.
+        Ok(jobs.iter().fold(
+            0,
+            |freed, job| if freed < bytes { freed + job.lock().job.release_memory() } else { freed },
+        ))
     }
 }

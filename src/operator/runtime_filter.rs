@@ -1,36 +1,37 @@
 //! What a sealed table's keys say about which probe rows can match, for a host to push into its scan.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_empty_array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_ord::ord::make_comparator;
-use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::table::Purpose;
 use super::{Context, Table};
-use crate::array::{self, TooLarge};
+use crate::array::{self, RowFormat};
 use crate::error::contain;
+use crate::hashtable::BloomFilter;
 use crate::key::{KeyTypes, Keys, hash_rows};
-use crate::memory::{Block, Reservation};
+use crate::memory::{BufferPool, Reservation};
 use crate::plan::{NullLogic, Policy};
 use crate::simd::Level;
 use crate::types::{self, Conformed};
 use crate::{Error, JoinKind, Result, Side};
 
-/// Past these, an `IN` list costs a scan more than the Bloom filter does.
+/// Past these, an `IN` list costs a scan more than the KeyFilter filter does.
 const MAX_LISTED_KEYS: usize = 1024;
 const MAX_LISTED_BYTES: usize = 1 << 20;
-/// Three bits in one word for each row, at this load, pass about 1% of other keys.
-const ROWS_PER_WORD: usize = 4;
+/// At this load the KeyFilter filter passes about 1% of other keys.
+const ROWS_PER_WORD: usize = 2;
 
-/// A table's key range, its keys if they are few, and a Bloom filter. They cover spilled rows too.
+/// A table's key range, its keys if they are few, and a KeyFilter filter. They cover spilled rows too.
 pub struct RuntimeFilter {
     range: RecordBatch,
     keys: Option<RecordBatch>,
-    bloom: Bloom,
+    bloom: KeyFilter,
     types: KeyTypes,
     probe_side: Side,
 }
@@ -73,39 +74,39 @@ impl Table {
     /// `None` where dropping probe rows would change the result: with no keys, or where the kind shows
     /// unmatched probe rows or depends on their NULLs.
     pub fn runtime_filter(&self) -> Result<Option<RuntimeFilter>> {
-        let Purpose::Join(plan) = &self.0.purpose else {
+        let Purpose::Join(plan) = &self.0.side.purpose else {
             return Err(Error::state("the filter of a reusable table depends on the kind of join"));
         };
-        if plan.logic == NullLogic::TwoValued { self.filter_if_right(plan.direct.policy) } else { Ok(None) }
+        if plan.null_logic == NullLogic::TwoValued { self.filter_if_safe(plan.spec.policy) } else { Ok(None) }
     }
 
     /// As [`runtime_filter`](Self::runtime_filter), for a join of the kind `how` with a reusable table.
     pub fn runtime_filter_for(&self, how: JoinKind) -> Result<Option<RuntimeFilter>> {
-        match self.0.purpose {
+        match self.0.side.purpose {
             Purpose::Join(_) => {
                 Err(Error::state("this table was built for one join, and cannot take another's kind"))
             }
-            Purpose::Reuse(_) => self.filter_if_right(how.policy()),
+            Purpose::Reuse(_) => self.filter_if_safe(how.policy()),
         }
     }
 
-    fn filter_if_right(&self, policy: Policy) -> Result<Option<RuntimeFilter>> {
-        let probe_side = self.0.config.side.other();
-        if self.key_types().types.is_empty() || policy.keep[probe_side].emits(false) {
+    fn filter_if_safe(&self, policy: Policy) -> Result<Option<RuntimeFilter>> {
+        let probe_side = self.0.side.config.side.other();
+        if self.0.side.config.types.types.is_empty() || policy.keep[probe_side].emits(false) {
             return Ok(None);
         }
         contain(|| self.collect_filter(probe_side).map(Some))
     }
 
     fn collect_filter(&self, probe_side: Side) -> Result<RuntimeFilter> {
-        let (types, config) = (self.key_types(), &self.0.config);
-        let mut bloom = Bloom::new(&self.0.context, self.0.facts.rows)?;
-        let mut list = KeyList::new(types)?;
+        let (types, config) = (&self.0.side.config.types, &self.0.side.config);
+        let mut bloom = KeyFilter::new(&self.0.side.context, self.0.statistics.rows)?;
+        let mut list = KeyList::default();
         let mut ranges: Vec<ArrayRef> = types.types.iter().map(new_empty_array).collect();
         self.scan_keys(&mut |columns, rows| {
-            let keys = Keys::new(columns, &types.nulls_equal, rows)?;
+            let keys = Keys::new(columns, &types.nulls_equal, rows);
             bloom.add(types, &keys);
-            list.add(types, columns, &keys)?;
+            list.add(&types.types, columns, &keys)?;
             ranges.iter_mut().zip(columns).try_for_each(|(range, key)| widen(range, &key.values))
         })?;
 
@@ -119,50 +120,45 @@ impl Table {
     }
 }
 
-struct Bloom {
-    words: Block,
+/// A Bloom filter of keys.
+struct KeyFilter {
+    filter: BloomFilter,
     level: Level,
     seed: u64,
     _reservation: Reservation,
 }
 
-impl Bloom {
+impl KeyFilter {
     /// It takes the working memory meant for the driver's output queue, which a host does without, and
     /// at most half of the memory that is free. A table that has spilled may have left none.
     fn new(context: &Context, rows: u64) -> Result<Self> {
-        const WORD: usize = size_of::<u64>();
-        let (spill, wish) = (&context.spill, (rows as usize / ROWS_PER_WORD + 1) * WORD);
-        let spare = wish.min(2 * context.threads * spill.morsel.bytes);
-        let more = (wish - spare).min(spill.budget.room() / 2);
-        let reservation = spill.budget.reserve_up_to(more, more.min(WORD));
-        let words = Block::zeroed(&spill.budget, (spare + reservation.bytes()) / WORD * WORD)?;
-        Ok(Self { words, level: spill.level, seed: context.resources.seed, _reservation: reservation })
-    }
-
-    /// A hash's word, and its bits there.
-    #[inline]
-    fn place(hash: u64, words: usize) -> (usize, u64) {
-        let word = (u128::from(hash) * words as u128) >> 64;
-        (word as usize, 1 << (hash >> 4 & 63) | 1 << (hash >> 10 & 63) | 1 << (hash >> 16 & 63))
+        const WORD_BYTES: usize = size_of::<u32>();
+        let wish = (rows as usize / ROWS_PER_WORD + 1) * WORD_BYTES;
+        let spare = wish.min(2 * context.working.active_threads() * context.morsel().bytes);
+        let more = (wish - spare).min(context.budget.room() / 2);
+        let reservation = context.budget.reserve_up_to(more, more.min(WORD_BYTES));
+        let filter = BloomFilter::new(&context.budget, (spare + reservation.bytes()) / WORD_BYTES)?;
+        Ok(Self {
+            filter,
+            level: context.resources.level,
+            seed: context.resources.seed,
+            _reservation: reservation,
+        })
     }
 
     fn add(&mut self, types: &KeyTypes, keys: &Keys) {
-        let words = self.words.values_mut::<u64>();
         hash_rows(self.level, types, keys, self.seed, &mut |_, hashes, usable| {
             for (&hash, _) in hashes.iter().zip(usable).filter(|(_, usable)| **usable != 0) {
-                let (word, bits) = Self::place(hash, words.len());
-                words[word] |= bits;
+                self.filter.insert(self.filter.word_of(hash), hash);
             }
         });
     }
 
     fn test(&self, types: &KeyTypes, keys: &Keys) -> BooleanBuffer {
-        let words = self.words.values::<u64>();
         let mut passes = Vec::with_capacity(keys.rows);
         hash_rows(self.level, types, keys, self.seed, &mut |_, hashes, usable| {
             passes.extend(hashes.iter().zip(usable).map(|(&hash, &usable)| {
-                let (word, bits) = Self::place(hash, words.len());
-                (usable != 0) & (bits & !words[word] == 0)
+                (usable != 0) & self.filter.may_contain(self.filter.word_of(hash), hash)
             }));
         });
         types::bits_where(&passes, |passes| passes)
@@ -179,8 +175,8 @@ fn widen(range: &mut ArrayRef, values: &ArrayRef) -> Result<()> {
         return Ok(());
     }
     // The table accepts text in any of its forms.
-    let found = arrow_cast::cast(&extremes(values)?, data_type)?;
-    *range = array::compact(&extremes(&array::concat(&[range.clone(), found]).map_err(too_large)?)?);
+    let found = types::cast(&extremes(values)?, data_type)?;
+    *range = array::compact(&extremes(&array::concat(&[range.clone(), found], BufferPool::none())?)?)?;
     Ok(())
 }
 
@@ -195,60 +191,71 @@ fn extremes(values: &ArrayRef) -> Result<ArrayRef> {
         })
     });
     let rows = UInt32Array::from_iter_values(found.into_iter().flatten().map(|row| row as u32));
-    array::take(values, &rows).map_err(too_large)
+    array::take(values, &rows)
 }
 
-fn too_large(_: TooLarge) -> Error {
-    Error::data("the keys are too large for a runtime filter")
-}
-
-/// Distinct keys in Arrow's row format, for as long as they are few.
+/// The distinct keys, for as long as they are few.
+#[derive(Default)]
 struct KeyList {
-    converter: RowConverter,
-    rows: HashSet<Box<[u8]>>,
+    seen: HashSet<Box<[u8]>>,
     bytes: usize,
+    /// Each has a column for each key.
+    parts: Vec<Vec<ArrayRef>>,
 }
 
 impl KeyList {
-    fn new(types: &KeyTypes) -> Result<Self> {
-        let converter = RowConverter::new(types.types.iter().cloned().map(SortField::new).collect())?;
-        Ok(Self { converter, rows: HashSet::new(), bytes: 0 })
-    }
-
     fn is_short(&self) -> bool {
-        self.rows.len() <= MAX_LISTED_KEYS && self.bytes <= MAX_LISTED_BYTES
+        self.seen.len() <= MAX_LISTED_KEYS && self.bytes <= MAX_LISTED_BYTES
     }
 
-    fn add(&mut self, types: &KeyTypes, columns: &[Conformed], keys: &Keys) -> Result<()> {
+    fn add(&mut self, types: &[DataType], columns: &[Conformed], keys: &Keys) -> Result<()> {
         for first in (0..keys.rows).step_by(MAX_LISTED_KEYS) {
             if !self.is_short() {
                 break;
             }
             let count = MAX_LISTED_KEYS.min(keys.rows - first);
-            let part = columns
-                .iter()
-                .zip(&types.types)
-                .map(|(key, to)| arrow_cast::cast(&key.values.slice(first, count), to));
-            let encoded = self.converter.convert_columns(&part.collect::<Result<Vec<_>, _>>()?)?;
-            for (row, key) in (first..).zip(&encoded) {
-                if keys.usable.as_ref().is_none_or(|usable| usable.is_valid(row))
-                    && !self.rows.contains(key.data())
+            let part: Vec<ArrayRef> = columns.iter().map(|key| key.values.slice(first, count)).collect();
+            let mut new_rows = Vec::new();
+            for (row, key) in RowFormat::new(part.iter().map(AsRef::as_ref), count).iter().enumerate() {
+                if keys.usable.as_ref().is_none_or(|usable| usable.is_valid(first + row))
+                    && !self.seen.contains(key)
                 {
-                    self.bytes += key.data().len();
-                    self.rows.insert(key.data().into());
+                    self.bytes += key.len();
+                    self.seen.insert(key.into());
+                    new_rows.push(row as u32);
                 }
+            }
+            if !new_rows.is_empty() && self.is_short() {
+                let new_rows = UInt32Array::from(new_rows);
+                let copy = |(column, to): (&ArrayRef, _)| {
+                    array::compact(&types::cast(&array::take(column, &new_rows)?, to)?)
+                };
+                self.parts.push(part.iter().zip(types).map(copy).collect::<Result<_>>()?);
             }
         }
         Ok(())
     }
 
     fn finish(self, schema: &SchemaRef) -> Result<Option<RecordBatch>> {
-        if !self.is_short() {
-            return Ok(None);
+        if !self.is_short() || self.parts.is_empty() {
+            return Ok(self.is_short().then(|| RecordBatch::new_empty(schema.clone())));
         }
-        let (parser, mut sorted) = (self.converter.parser(), Vec::from_iter(&self.rows));
-        sorted.sort_unstable();
-        let columns = self.converter.convert_rows(sorted.into_iter().map(|key| parser.parse(key)))?;
+        let column = |key: usize| {
+            array::concat(
+                &self.parts.iter().map(|part| part[key].clone()).collect::<Vec<_>>(),
+                BufferPool::none(),
+            )
+        };
+        let columns = (0..schema.fields().len()).map(column).collect::<Result<Vec<_>>>()?;
+        // In ascending order, which suits an index.
+        let comparators = columns.iter().filter_map(|it| make_comparator(it, it, Default::default()).ok());
+        let (comparators, mut order) =
+            (comparators.collect::<Vec<_>>(), Vec::from_iter(0..self.seen.len() as u32));
+        order.sort_by(|&a, &b| {
+            comparators.iter().fold(Ordering::Equal, |all, it| all.then_with(|| it(a as usize, b as usize)))
+        });
+        let order = UInt32Array::from(order);
+        let columns = columns.iter().map(|column| array::take(column, &order)).collect::<Result<_>>()?;
         Ok(Some(RecordBatch::try_new(schema.clone(), columns)?))
     }
 }

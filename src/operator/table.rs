@@ -1,23 +1,20 @@
-//! A sealed build side: the part that is in memory, and the part that is on disk.
+//! A sealed build side, from which probes start.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
 use super::control::Reclaim;
-use super::probe::{self, Lanes};
+use super::probe::{Lanes, ProbeShared};
 use super::{Context, Control, Probe};
-use crate::array::batches::Morsel;
 use crate::error::contain;
-use crate::hashtable::{HashTable, Progress, TableBuilder, TableConfig};
-use crate::key::KeyTypes;
-use crate::plan::{JoinPlan, Projection, Resources};
+use crate::hashtable::TableConfig;
+use crate::plan::{JoinPlan, Projection};
 use crate::side::Both;
-use crate::spill::{BlockWriter, SpillBlock, SpilledBuild, SpilledPartition};
+use crate::spill::{Evictor, TableContents};
 use crate::types::Conformed;
 use crate::{Error, Options, Phase, Result, Side, Stats};
 
@@ -26,22 +23,42 @@ use crate::{Error, Options, Phase, Result, Side, Stats};
 pub struct Table(pub(super) Arc<TableShared>);
 
 pub(super) struct TableShared {
-    pub context: Arc<Context>,
-    pub purpose: Purpose,
-    pub projection: Arc<Projection>,
-    pub config: TableConfig,
-    pub facts: SideStatistics,
+    pub side: Arc<BuildSide>,
+    pub statistics: SideStatistics,
     /// `None` once the table's one join has taken them.
-    contents: Mutex<Option<Arc<Contents>>>,
-    probes: Mutex<Vec<Weak<probe::ProbeShared>>>,
+    contents: Mutex<Option<TableContents>>,
+    probes: Mutex<Vec<Weak<ProbeShared>>>,
     probes_started: AtomicU64,
+    /// Only one thread evicts at a time.
     evicting: Mutex<()>,
 }
 
-#[derive(Clone)]
+/// What a build and its table have in common.
+pub(super) struct BuildSide {
+    pub context: Arc<Context>,
+    pub purpose: Purpose,
+    pub projection: Arc<Projection>,
+    /// For a table that has spilled. One that has not may need less.
+    pub config: TableConfig,
+}
+
 pub(super) enum Purpose {
     Join(Arc<JoinPlan>),
+    /// With the options that it was built with.
     Reuse(Box<Options>),
+}
+
+impl BuildSide {
+    /// Set if rows need their numbers once they spill, to find their order again.
+    pub fn numbering(&self) -> Option<&Arc<Projection>> {
+        let needs_numbers = match &self.purpose {
+            Purpose::Join(plan) => {
+                plan.needs_row_numbers(plan.spec_for(self.config.side, true), self.config.side)
+            }
+            Purpose::Reuse(_) => true,
+        };
+        needs_numbers.then_some(&self.projection)
+    }
 }
 
 /// What three-valued logic must know of a whole side, wherever its rows are.
@@ -58,68 +75,22 @@ impl SideStatistics {
     }
 }
 
-pub(super) struct Contents {
-    /// It is empty once it has been evicted.
-    pub resident: Arc<HashTable>,
-    /// The number of the first row of each batch of `resident`.
-    pub first_rows: Vec<u64>,
-    /// What went to disk before the seal.
-    pub spilled: Option<Arc<SpilledBuild>>,
-    /// The rows that were resident until a host reclaimed them, in the order of their ordinals.
-    pub evicted: Option<SpilledPartition>,
-}
-
-impl Contents {
-    pub fn has_spilled(&self) -> bool {
-        self.spilled.is_some() || self.evicted.is_some()
-    }
-
-    pub fn all_rows(&self) -> SpilledPartition {
-        let on_disk =
-            self.spilled.iter().flat_map(|spilled| spilled.piles.iter().flatten()).chain(&self.evicted);
-        self.resident
-            .batches
-            .iter()
-            .map(SpillBlock::from)
-            .chain(on_disk.flat_map(|pile| pile.pieces().iter().cloned()))
-            .collect()
-    }
-}
-
 impl Table {
-    pub(super) fn new(
-        context: Arc<Context>,
-        purpose: Purpose,
-        projection: Arc<Projection>,
-        config: TableConfig,
-        facts: SideStatistics,
-        contents: Contents,
-    ) -> Self {
-        let (contents, (probes, probes_started, evicting)) =
-            (Some(Arc::new(contents)).into(), Default::default());
-        let shared = Arc::new(TableShared {
-            context,
-            purpose,
-            projection,
-            config,
-            facts,
-            contents,
-            probes,
-            probes_started,
-            evicting,
-        });
-        shared.context.control.set_holder(Arc::<TableShared>::downgrade(&shared));
+    pub(super) fn new(side: Arc<BuildSide>, statistics: SideStatistics, contents: TableContents) -> Self {
+        let (contents, (probes, probes_started, evicting)) = (Some(contents).into(), Default::default());
+        let shared = Arc::new(TableShared { side, statistics, contents, probes, probes_started, evicting });
+        shared.side.context.control.add_holder(Arc::<TableShared>::downgrade(&shared));
         Self(shared)
     }
 
     /// The control of the table and, unless it is reusable, of its join.
     pub fn control(&self) -> Control {
-        self.0.context.control.clone()
+        self.0.side.context.control.clone()
     }
 
     /// Starts the one join that [`Build::new`](super::Build::new) planned. It frees the table as early as it can.
     pub fn probe(&self, lanes: Lanes) -> Result<Probe> {
-        let Purpose::Join(plan) = &self.0.purpose else {
+        let BuildSide { context, purpose: Purpose::Join(plan), .. } = &*self.0.side else {
             return Err(Error::state("a reusable table needs the left schema and the options of each join"));
         };
         lanes.check()?;
@@ -128,7 +99,7 @@ impl Table {
                 "this table was built for one join, which has started; build a reusable table to probe it again",
             ));
         }
-        self.0.context.control.run(|| self.start(self.0.context.clone(), plan.clone(), lanes))
+        context.control.run(|| self.start(context.clone(), plan.clone(), lanes))
     }
 
     /// Starts a whole join against a reusable table.
@@ -147,37 +118,32 @@ impl Table {
         left: &SchemaRef,
         options: &Options,
     ) -> Result<(Arc<Context>, Arc<JoinPlan>, Options)> {
-        let (shared, control) = (&self.0, &self.0.context.control);
-        let Purpose::Reuse(built_with) = &shared.purpose else {
+        let BuildSide { context: own, purpose: Purpose::Reuse(built_with), projection, config } =
+            &*self.0.side
+        else {
             return Err(Error::state("this table was built for one join, and cannot take another's options"));
         };
-        control.check()?;
+        own.control.check()?;
         let has_own_budget = options.memory_limit.is_some() || options.memory_pool.is_some();
         let options = options.for_table(built_with)?;
-        let plan = JoinPlan::bind(
-            Both { left, right: &shared.projection.input },
-            &options,
-            Some(&shared.projection),
-        )?;
-        let types = plan.direct.key_types(Side::Right)?;
-        if plan.direct.keys.right != shared.config.keys
-            || types.nulls_equal != shared.config.types.nulls_equal
-        {
+        let plan = JoinPlan::bind(Both { left, right: &projection.input }, &options, Some(projection))?;
+        let types = plan.spec.key_types(Side::Right)?;
+        if plan.spec.keys.right != config.keys || types.nulls_equal != config.types.nulls_equal {
             return Err(Error::invalid(
                 "the right keys and nulls_equal of a probe must be those that its table was built with",
             ));
         }
-        if types != shared.config.types {
+        if types != config.types {
             return Err(Error::invalid(
                 "a table of untyped text can only be probed with text keys; give its keys a type",
             ));
         }
-        let budget = (!has_own_budget).then(|| shared.context.spill.budget.clone());
-        let context = Context::new(Resources::new(&options)?, budget)?;
-        context.control.set_holder(Arc::<TableShared>::downgrade(shared));
-        control
-            .record(|stats| stats.table_reuses += u64::from(shared.probes_started.fetch_add(1, Relaxed) > 0));
-        let built = control.stats();
+        let context =
+            Context::new(&options, plan.max_columns(), (!has_own_budget).then(|| own.budget.clone()))?;
+        context.control.add_holder(Arc::<TableShared>::downgrade(&self.0));
+        own.control
+            .record(|stats| stats.table_reuses += u64::from(self.0.probes_started.fetch_add(1, Relaxed) > 0));
+        let built = own.control.stats();
         context.control.record(|stats| stats.inherit(&built));
         Ok((context, Arc::new(plan), options))
     }
@@ -187,27 +153,26 @@ impl Table {
         let probe = Probe::new(self.clone(), context, plan, lanes)?;
         let mut probes = self.0.probes.lock();
         probes.retain(|probe| probe.strong_count() > 0);
-        probes.push(Arc::downgrade(&probe.0));
+        probes.push(Arc::downgrade(probe.shared()));
         Ok(probe)
     }
 
-    /// Takes a cache's counts. The next probe is that config's own, and no further reuse.
-    pub(crate) fn count_as_request(&self, builds: u64, reuses: u64) {
+    /// Takes over a cache's counts. The next probe is the one that asked the cache, and so no further reuse.
+    pub(crate) fn set_cache_counts(&self, builds: u64, reuses: u64) {
         self.0.probes_started.store(0, Relaxed);
-        self.0.context.control.record(|stats| (stats.table_builds, stats.table_reuses) = (builds, reuses));
+        self.control().record(|stats| (stats.table_builds, stats.table_reuses) = (builds, reuses));
     }
 
-    /// How the table compares keys.
-    pub(crate) fn key_types(&self) -> &KeyTypes {
-        &self.0.config.types
+    pub(super) fn reserved_bytes(&self) -> usize {
+        self.0.with_contents(|contents| Ok(contents.resident.reserved_bytes())).unwrap_or(0)
     }
 
     /// Calls `visit` with the key columns and the row count of each batch, spilled ones too.
-    pub(crate) fn scan_keys(&self, visit: &mut dyn FnMut(&[Conformed], usize) -> Result<()>) -> Result<()> {
-        let TableShared { context, config, .. } = &*self.0;
-        let mut reader = self.0.contents()?.all_rows().reader(context.morsel());
+    pub(super) fn scan_keys(&self, visit: &mut dyn FnMut(&[Conformed], usize) -> Result<()>) -> Result<()> {
+        let BuildSide { context, config, .. } = &*self.0.side;
+        let mut reader = self.0.contents()?.all_rows().reader(context.join_morsel());
         // Not through `run`: reading changes nothing, so a failure leaves the table usable.
-        while let Some(batch) = context.control.check().and_then(|()| reader.next(&context.spill))? {
+        while let Some(batch) = context.control.check().and_then(|()| reader.next(context))? {
             visit(&config.types.conform(&batch, &config.keys, config.side)?, batch.num_rows())?;
         }
         Ok(())
@@ -215,72 +180,47 @@ impl Table {
 }
 
 impl TableShared {
-    pub fn contents(&self) -> Result<Arc<Contents>> {
-        self.contents.lock().clone().ok_or_else(|| Error::state("the table's join has ended"))
+    /// No eviction replaces the contents while `read` runs.
+    pub fn with_contents<T>(&self, read: impl FnOnce(&TableContents) -> Result<T>) -> Result<T> {
+        match &*self.contents.lock() {
+            Some(contents) => read(contents),
+            None => self.side.context.control.check().and(Err(Error::state("the table's join has ended"))),
+        }
+    }
+
+    pub fn contents(&self) -> Result<TableContents> {
+        self.with_contents(|contents| Ok(contents.clone()))
     }
 
     /// The contents for the end of a probe. A table that serves one join lets go of them.
-    pub fn contents_to_drain(&self) -> Result<Arc<Contents>> {
-        let mut contents = self.contents.lock();
-        let for_drain =
-            if matches!(self.purpose, Purpose::Join(_)) { contents.take() } else { contents.clone() };
-        for_drain.ok_or_else(|| Error::state("the table's join has ended"))
-    }
-
-    fn write_out(&self, contents: &Contents) -> Result<SpilledPartition> {
-        let needs_numbers = match &self.purpose {
-            Purpose::Join(plan) => plan.numbers(plan.spec(self.projection.side, true), self.projection.side),
-            Purpose::Reuse(_) => true,
-        };
-        let mut writer = BlockWriter::new(&self.context.spill);
-        let write = |(batch, &first_row): (RecordBatch, &u64)| {
-            self.context.control.check()?;
-            let morsel = Morsel { batch, first_row };
-            writer.write(&if needs_numbers { self.projection.number(morsel)? } else { morsel }.batch)
-        };
-        contents
-            .resident
-            .batches
-            .iter()
-            .map(|kept| kept.batch.clone())
-            .zip(&contents.first_rows)
-            .map(write)
-            .collect()
+    pub fn contents_to_drain(&self) -> Result<TableContents> {
+        let taken = matches!(self.side.purpose, Purpose::Join(_)).then(|| self.contents.lock().take());
+        taken.flatten().map_or_else(|| self.contents(), Ok)
     }
 }
 
 impl Reclaim for TableShared {
-    fn reclaim(&self, _: usize) -> Result<usize> {
+    fn reclaim(&self, bytes: usize) -> Result<usize> {
+        let BuildSide { context, config, .. } = &*self.side;
         let Some(_only_one) = self.evicting.try_lock() else { return Ok(0) };
         let Some(old) = self.contents().ok().filter(|old| old.resident.row_count > 0) else { return Ok(0) };
-        let (evicted, held) = (Some(self.write_out(&old)?), old.resident.reserved_bytes());
-        let empty =
-            TableBuilder::new(self.config.clone(), Vec::new(), self.context.spill.budget.reservation());
-        let resident = loop {
-            if let Progress::Built(table) = empty.work()? {
-                break table.into();
-            }
-        };
-        match &mut *self.contents.lock() {
-            Some(contents) => {
-                *contents = Arc::new(Contents {
-                    resident,
-                    first_rows: Vec::new(),
-                    spilled: old.spilled.clone(),
-                    evicted,
-                })
-            }
-            None => return Ok(0),
-        }
+        let (numbering, check) = (self.side.numbering().map(AsRef::as_ref), &|| context.control.check());
+        let evictor = Evictor { spill: &context.spill, config, numbering, check };
+        let written = evictor.write(&old, bytes)?;
+        drop(old);
+
+        // Lanes that want their next morsel wait here, so the old table is gone before the new one is made.
+        let mut contents = self.contents.lock();
+        let Some(old) = contents.take() else { return Ok(0) };
         let probes: Vec<_> = self.probes.lock().iter().filter_map(Weak::upgrade).collect();
-        probes.iter().for_each(|probe| probe.forget_view());
-        self.context.control.record(|stats| {
+        probes.iter().for_each(|probe| probe.forget_target());
+        let (new, freed) = context.control.run(|| evictor.shrink(old, written))?;
+        *contents = Some(new);
+        context.control.record(|stats| {
             stats.spill_rounds = stats.spill_rounds.max(1);
             stats.spilled_partitions += 1;
         });
-        let table = Arc::downgrade(&old.resident);
-        drop(old);
-        Ok(if table.strong_count() == 0 { held } else { 0 })
+        Ok(freed)
     }
 }
 

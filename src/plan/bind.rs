@@ -37,7 +37,7 @@ impl<T: Copy + Eq + Hash> Numbering<T> {
 }
 
 impl Projection {
-    /// All of a right side that joins yet unknown will probe, with its keys and their types.
+    /// The projection for a reusable table, which is every column, with its keys and their types.
     pub fn reusable(right: &SchemaRef, options: &Options) -> Result<(Self, Vec<usize>, KeyTypes)> {
         types::check_nesting(right)?;
         let keys = columns::find_keys(right, Side::Right, options)?;
@@ -82,7 +82,7 @@ impl JoinPlan {
         let (mut picks, mut fields) = (Vec::new(), Vec::new());
         for (name, origin) in select(&offered, options)? {
             let field = columns.field(*origin, true)?;
-            picks.push(pick(*origin, &field, &columns, &mut joined));
+            picks.push(output_column(*origin, &field, &columns, &mut joined));
             fields.push(if field.name() == name {
                 field
             } else {
@@ -95,10 +95,9 @@ impl JoinPlan {
             let predicate = bind_predicate("filter", sql, &columns, true, &mut read, |name| {
                 columns.in_filter(name, &offered)
             })?;
-            let picks = read
-                .items
-                .iter()
-                .map(|&origin| Ok(pick(origin, &columns.field(origin, true)?, &columns, &mut joined)));
+            let picks = read.items.iter().map(|&origin| {
+                Ok(output_column(origin, &columns.field(origin, true)?, &columns, &mut joined))
+            });
             filter = Some((predicate, picks.collect::<Result<_>>()?));
         }
         if logic != NullLogic::TwoValued {
@@ -121,7 +120,7 @@ impl JoinPlan {
                 needed[side].place(column);
             }
         }
-        let shape = |origins: &[Origin], padded: bool| -> Result<Arc<JoinedColumns>> {
+        let joined_columns = |origins: &[Origin], padded: bool| -> Result<Arc<JoinedColumns>> {
             let slot = |origin: &Origin| match *origin {
                 Origin::Input(side, column) => ColumnRef::Column(side, needed[side].places[&column]),
                 Origin::Number(side) => ColumnRef::Column(side, needed[side].items.len()),
@@ -130,37 +129,38 @@ impl JoinPlan {
             let fields =
                 origins.iter().map(|&origin| columns.field(origin, padded)).collect::<Result<Vec<_>>>()?;
             Ok(Arc::new(JoinedColumns {
-                slots: origins.iter().map(slot).collect(),
+                columns: origins.iter().map(slot).collect(),
                 schema: Schema::new(fields).into(),
             }))
         };
         let condition = has_condition
-            .then(|| shape(&tested.items, false).map(|columns| Condition { columns, predicates }));
+            .then(|| joined_columns(&tested.items, false).map(|columns| Condition { columns, predicates }));
         let projection = Both::from_fn(|side| match (side, reused) {
             (Side::Right, Some(projection)) => projection.clone(),
             _ => Arc::new(Projection::new(side, inputs[side].clone(), needed[side].items.clone())),
         });
-        let direct = JoinSpec {
+        let spec = JoinSpec {
             keys,
             schemas: Both::from_fn(|side| projection[side].numbered.clone()),
             nulls_equal,
             policy,
             condition: condition.transpose()?,
-            shape: shape(&joined.items, true)?,
+            output: joined_columns(&joined.items, true)?,
         };
-        direct.key_types(Side::Right)?;
+        spec.key_types(Side::Right)?;
         let sorted = options.ordered.then(|| {
             let numbers = Side::BOTH.into_iter().filter(|&side| policy.shows(side)).map(Origin::Number);
             let origins: Vec<Origin> = joined.items.iter().copied().chain(numbers).collect();
-            shape(&origins, true).map(|shape| Arc::new(JoinSpec { shape, ..direct.clone() }))
+            joined_columns(&origins, true)
+                .map(|joined_columns| Arc::new(JoinSpec { output: joined_columns, ..spec.clone() }))
         });
         Ok(Self {
-            sorted: sorted.transpose()?,
+            sorted_spec: sorted.transpose()?,
             projection,
-            direct: Arc::new(direct),
-            logic,
+            spec: Arc::new(spec),
+            null_logic: logic,
             filter,
-            picks,
+            output_columns: picks,
             schema: Schema::new(fields).into(),
         })
     }
@@ -181,12 +181,19 @@ fn check_combinations(options: &Options) -> Result<()> {
 
 fn select<'a>(offered: &'a [(String, Origin)], options: &Options) -> Result<Vec<&'a (String, Origin)>> {
     let Some(names) = &options.select else { return Ok(offered.iter().collect()) };
-    let place =
-        |name: &String| find(name, offered.iter().map(|(name, _)| name.as_str()), "select: the output");
+    let mut places = HashMap::with_capacity(offered.len());
+    for (place, (name, _)) in offered.iter().enumerate() {
+        // A name that comes twice is left to `find`, which refuses it.
+        places.entry(name.as_str()).and_modify(|place| *place = None).or_insert(Some(place));
+    }
+    let place = |name: &String| match places.get(name.as_str()) {
+        Some(&Some(place)) => Ok(place),
+        _ => find(name, offered.iter().map(|(name, _)| name.as_str()), "select: the output"),
+    };
     names.iter().map(|name| Ok(&offered[place(name)?])).collect()
 }
 
-fn pick(
+fn output_column(
     origin: Origin,
     field: &FieldRef,
     columns: &InputColumns,
@@ -197,7 +204,7 @@ fn pick(
             let places = Both::from_fn(|side| joined.place(Origin::Input(side, columns.keys[side][key])));
             OutputColumn::Either(places, field.data_type().clone())
         }
-        other => OutputColumn::ColumnRef(joined.place(other)),
+        other => OutputColumn::Joined(joined.place(other)),
     }
 }
 

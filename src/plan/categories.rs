@@ -4,27 +4,28 @@
 use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, UInt64Array, make_array};
-use arrow_row::{RowConverter, SortField};
+use arrow_array::{Array, ArrayRef, make_array};
 use parking_lot::Mutex;
 
-use crate::{Result, array};
+use crate::Result;
+use crate::array::{self, RowFormat};
 
 /// The first dictionary of an input column, with the values that later ones add at its end.
 #[derive(Debug, Default)]
 pub(super) struct Categories(Mutex<Option<ArrayRef>>);
 
 impl Categories {
-    pub fn note(&self, array: &ArrayRef) {
+    pub fn note(&self, array: &ArrayRef) -> Result<()> {
         let Some(values) = array.as_any_dictionary_opt().map(|dictionary| dictionary.values()) else {
-            return;
+            return Ok(());
         };
         let mut known = self.0.lock();
         let extends =
             |known: &ArrayRef| values.len() > known.len() && *values.slice(0, known.len()) == **known;
         if known.as_ref().map_or(!values.is_empty(), extends) {
-            *known = Some(array::compact(values));
+            *known = Some(array::compact(values)?);
         }
+        Ok(())
     }
 
     /// `array` with that dictionary. If it has other values, the input had no one order to keep.
@@ -35,19 +36,22 @@ impl Categories {
         let Some((first, dictionary)) = both.filter(|(first, now)| differs(first, now.values())) else {
             return Ok(array.clone());
         };
-        let converter = RowConverter::new(vec![SortField::new(first.data_type().clone())])?;
-        let encode = |values: &ArrayRef| converter.convert_columns(std::slice::from_ref(values));
-        let (known, present) = (encode(first)?, encode(dictionary.values())?);
-        let places: HashMap<_, u64> = known.iter().zip(0..).collect();
+        let (known, present) = (RowFormat::of(first), RowFormat::of(dictionary.values()));
+        let places: HashMap<_, usize> = known.iter().zip(0..).collect();
         let Some(places) =
             present.iter().map(|value| places.get(&value).copied()).collect::<Option<Vec<_>>>()
         else {
             return Ok(array.clone());
         };
-        // One spare entry, for the codes of NULLs in an empty dictionary.
-        let places = UInt64Array::from_iter_values(places.into_iter().chain([0]));
-        let places = arrow_cast::cast(&places, dictionary.keys().data_type())?;
-        let codes = arrow_select::take::take(&places, dictionary.keys(), None)?.to_data().into_builder();
-        Ok(make_array(codes.data_type(array.data_type().clone()).child_data(vec![first.to_data()]).build()?))
+        let codes = match places.is_empty() {
+            true => vec![0; array.len()],
+            false => dictionary.normalized_keys().into_iter().map(|code| places[code]).collect(),
+        };
+        let data = arrow_data::ArrayData::builder(array.data_type().clone())
+            .len(array.len())
+            .nulls(array.nulls().cloned())
+            .add_buffer(array::pack_integers(dictionary.keys().data_type(), &codes)?)
+            .add_child_data(first.to_data());
+        Ok(make_array(data.build()?))
     }
 }

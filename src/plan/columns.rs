@@ -71,6 +71,8 @@ pub(super) struct InputColumns<'a> {
     pub inputs: Both<&'a SchemaRef>,
     pub keys: Both<Vec<usize>>,
     pub options: &'a Options,
+    /// For each side, which `on` key each of its key columns is.
+    on_keys: Both<HashMap<usize, usize>>,
 }
 
 impl<'a> InputColumns<'a> {
@@ -92,12 +94,14 @@ impl<'a> InputColumns<'a> {
         for (&left, &right) in keys.left.iter().zip(&keys.right) {
             types::check_comparable(inputs.left.field(left), inputs.right.field(right))?;
         }
-        Ok(Self { inputs, keys, options })
+        let on_keys =
+            Both::from_fn(|side| (0..options.on.len()).rev().map(|key| (keys[side][key], key)).collect());
+        Ok(Self { inputs, keys, options, on_keys })
     }
 
     /// The index of the `on` key that is this column.
     pub fn shared_key(&self, side: Side, column: usize) -> Option<usize> {
-        self.keys[side].iter().position(|&key| key == column).filter(|_| !self.options.on.is_empty())
+        self.on_keys[side].get(&column).copied()
     }
 
     /// The field of a column in joined rows, where `padded` lets its side be padded.

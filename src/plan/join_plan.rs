@@ -1,5 +1,6 @@
 //! A checked join, with every name resolved.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
@@ -18,13 +19,13 @@ use crate::{Error, ErrorKind, Result, Side, types};
 pub(crate) struct Projection {
     pub side: Side,
     pub input: SchemaRef,
-    /// Their places in the input.
+    /// Their indices in the input.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
     /// `schema`, followed by the row's number in the input.
     pub numbered: SchemaRef,
-    /// The projection columns that are ordered dictionaries.
-    ordered: Vec<(usize, Categories)>,
+    /// The columns that are ordered dictionaries.
+    ordered: BTreeMap<usize, Categories>,
 }
 
 impl Projection {
@@ -66,17 +67,17 @@ impl Projection {
                 field.data_type()
             )));
         }
-        self.ordered.iter().for_each(|(column, categories)| categories.note(&columns[*column]));
+        self.ordered.iter().try_for_each(|(column, categories)| categories.note(&columns[*column]))?;
         assemble(&self.schema, columns, batch.num_rows()).map_err(|cause| refuse(cause.to_string()))
     }
 
-    /// Whether keeping `projected` would keep much more alive: a batch's columns often share their memory.
+    /// Whether keeping `projected` may keep much more of `whole` alive: columns often share one allocation.
     pub fn pins_more(whole: &RecordBatch, projected: &RecordBatch) -> bool {
         projected.num_columns() < whole.num_columns() && byte_size(whole) > byte_size(projected) * 5 / 4
     }
 
     /// The morsel with its rows' numbers as a last column, unless it has them already.
-    pub fn number(&self, morsel: Morsel) -> Result<Morsel> {
+    pub fn with_row_numbers(&self, morsel: Morsel) -> Result<Morsel> {
         let Morsel { batch, first_row } = morsel;
         let (_, mut columns, rows) = batch.into_parts();
         if columns.len() == self.columns.len() {
@@ -95,7 +96,7 @@ pub(super) fn number_field(side: Side) -> Field {
 /// One column of joined rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ColumnRef {
-    /// A projection column; the one after the last is the row's number.
+    /// A column of that side's projection. The one after the last is the row's number.
     Column(Side, usize),
     /// Whether the left row matched.
     Mark,
@@ -104,24 +105,25 @@ pub(crate) enum ColumnRef {
 /// The columns that joined rows have on their way to the output, or to the condition.
 #[derive(Debug)]
 pub(crate) struct JoinedColumns {
-    pub slots: Vec<ColumnRef>,
+    pub columns: Vec<ColumnRef>,
     pub schema: SchemaRef,
 }
 
 impl JoinedColumns {
     pub fn columns_of(&self, side: Side) -> impl Iterator<Item = usize> + '_ {
-        self.slots.iter().filter_map(move |slot| match *slot {
+        self.columns.iter().filter_map(move |column| match *column {
             ColumnRef::Column(of, column) if of == side => Some(column),
             _ => None,
         })
     }
 
-    pub fn place_of(&self, slot: ColumnRef) -> Option<usize> {
-        self.slots.iter().position(|&other| other == slot)
+    pub fn place_of(&self, column: ColumnRef) -> Option<usize> {
+        self.columns.iter().position(|&other| other == column)
     }
 }
 
-/// A two-valued join of projection rows. It names no build side.
+/// What to match and what to emit, without three-valued logic. It names no build side, so the sides of a
+/// spilled partition can be swapped.
 #[derive(Clone, Debug)]
 pub(crate) struct JoinSpec {
     /// The columns of each side. Its batches lack the last, the rows' numbers, unless something needs it.
@@ -130,7 +132,7 @@ pub(crate) struct JoinSpec {
     pub nulls_equal: Vec<bool>,
     pub policy: Policy,
     pub condition: Option<Condition>,
-    pub shape: Arc<JoinedColumns>,
+    pub output: Arc<JoinedColumns>,
 }
 
 impl JoinSpec {
@@ -146,11 +148,11 @@ impl JoinSpec {
         Ok(KeyTypes { types, nulls_equal: self.nulls_equal.clone() })
     }
 
-    /// The projection columns of `side` that the output or the condition reads.
+    /// The columns of `side` that the output or the condition reads.
     pub fn fetched(&self, side: Side) -> Vec<usize> {
         let tested = self.condition.iter().flat_map(|condition| condition.columns.columns_of(side));
         let mut columns: Vec<usize> =
-            self.shape.columns_of(side).filter(|_| self.policy.pairs).chain(tested).collect();
+            self.output.columns_of(side).filter(|_| self.policy.pairs).chain(tested).collect();
         columns.sort_unstable();
         columns.dedup();
         columns
@@ -185,7 +187,8 @@ pub(crate) enum NullLogic {
 /// How a column of the output, or of the filter, is made from joined rows.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum OutputColumn {
-    ColumnRef(usize),
+    /// The joined column with this index.
+    Joined(usize),
     /// The key of a `full` join: whichever of the two is present, in this type.
     Either(Both<usize>, DataType),
 }
@@ -193,20 +196,26 @@ pub(crate) enum OutputColumn {
 #[derive(Debug)]
 pub(crate) struct JoinPlan {
     pub projection: Both<Arc<Projection>>,
-    pub direct: Arc<JoinSpec>,
-    /// For an `ordered` join: `direct`, with the numbers of each side that it shows as last columns.
-    pub sorted: Option<Arc<JoinSpec>>,
-    pub logic: NullLogic,
+    pub spec: Arc<JoinSpec>,
+    /// For an `ordered` join: `spec`, with the numbers of each side that it shows as last columns.
+    pub sorted_spec: Option<Arc<JoinSpec>>,
+    pub null_logic: NullLogic,
     pub filter: Option<(Arc<dyn RowPredicate>, Vec<OutputColumn>)>,
-    pub picks: Vec<OutputColumn>,
+    pub output_columns: Vec<OutputColumn>,
     pub schema: SchemaRef,
 }
 
 impl JoinPlan {
-    /// The spec to run. Rows are sorted when they cannot come out in order by themselves.
-    pub fn spec(&self, build: Side, has_spilled: bool) -> &Arc<JoinSpec> {
-        let must_sort = has_spilled || build == Side::Left || self.logic == NullLogic::General;
-        self.sorted.as_ref().filter(|_| must_sort).unwrap_or(&self.direct)
+    /// The spec to run. Rows are sorted_spec when they cannot come out in order by themselves.
+    pub fn spec_for(&self, build: Side, has_spilled: bool) -> &Arc<JoinSpec> {
+        let must_sort = has_spilled || build == Side::Left || self.null_logic == NullLogic::General;
+        self.sorted_spec.as_ref().filter(|_| must_sort).unwrap_or(&self.spec)
+    }
+
+    /// The most columns in any of its batches.
+    pub fn max_columns(&self) -> usize {
+        let inputs = Side::BOTH.map(|side| self.projection[side].columns.len());
+        self.spec.output.columns.len().max(inputs[0]).max(inputs[1])
     }
 
     /// An output batch whose ordered dictionaries are those of the inputs.
@@ -215,21 +224,20 @@ impl JoinPlan {
             return Ok(batch);
         }
         rebuild(&batch, batch.num_rows(), |index| {
-            let (OutputColumn::ColumnRef(place) | OutputColumn::Either(Both { left: place, .. }, _)) =
-                self.picks[index];
-            let ColumnRef::Column(side, column) = self.direct.shape.slots[place] else {
+            let (OutputColumn::Joined(place) | OutputColumn::Either(Both { left: place, .. }, _)) =
+                self.output_columns[index];
+            let ColumnRef::Column(side, column) = self.spec.output.columns[place] else {
                 return Ok(batch.column(index).clone());
             };
-            let categories = self.projection[side].ordered.iter().find(|(ordered, _)| *ordered == column);
-            categories.map_or_else(
-                || Ok(batch.column(index).clone()),
-                |(_, categories)| categories.restore(batch.column(index)),
-            )
+            match self.projection[side].ordered.get(&column) {
+                Some(categories) => categories.restore(batch.column(index)),
+                None => Ok(batch.column(index).clone()),
+            }
         })
     }
 
     /// Whether `spec` reads the row numbers of `side`.
-    pub fn numbers(&self, spec: &JoinSpec, side: Side) -> bool {
-        spec.shape.place_of(ColumnRef::Column(side, self.projection[side].columns.len())).is_some()
+    pub fn needs_row_numbers(&self, spec: &JoinSpec, side: Side) -> bool {
+        spec.output.place_of(ColumnRef::Column(side, self.projection[side].columns.len())).is_some()
     }
 }

@@ -41,7 +41,7 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    /// Idle workers all look through each other's queues, so far more of them than CPUs would do little else.
+    /// Caps a very large `threads`: idle rayon workers search each other's queues, which grows with their square.
     pub fn useful_threads(&self) -> usize {
         if self.threads <= 64 { self.threads } else { self.threads.min(4 * memory::cpus()).max(64) }
     }

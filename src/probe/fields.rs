@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, make_array};
+use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 
-use super::OutputConfig;
+use super::sources::{ColumnSources, OutputConfig};
 use crate::Result;
-use crate::array::raw::{RowSelection, TextRef, fixed_array, read, text_array, widen};
+use crate::array::{
+    RowSelection, TextBuilder, TextRef, dictionary_array, fixed_array, read, view_array, widen,
+};
 use crate::hashtable::{FieldEncoding, RowField, RowLayout};
 use crate::memory::PooledBuffer;
 use crate::simd::{Level, VECTOR_SIZE, pack_flags, vectorized, with_const};
@@ -36,38 +38,53 @@ pub(super) fn append_flags<T: Copy>(
 const ROWS_PER_STEP: usize = 64;
 
 pub(super) struct FieldsBuilder {
-    pub builders: Vec<FieldBuilder>,
-    /// The bytes among a row's bits that any field has a bit in, and room for that byte of some rows.
+    builders: Vec<FieldBuilder>,
+    /// Rows end in bytes of Boolean values and validity bits. For each of those bytes that a field uses, this
+    /// has a copy from each row that is being appended.
     bit_bytes: BTreeMap<usize, Vec<u8>>,
+    expected_rows: usize,
+}
+
+fn type_of<'a>(sources: &'a ColumnSources, field: &RowField) -> &'a DataType {
+    sources.table.as_ref().expect("fields are a table's").schema.field(field.column).data_type()
 }
 
 impl FieldsBuilder {
-    pub fn new(fields: &[RowField]) -> Self {
-        let bits = fields.iter().flat_map(|field| [field.valid_bit, field.encoding.bit()]).flatten();
-        let builders = fields.iter().map(|_| FieldBuilder::new()).collect();
-        Self { builders, bit_bytes: bits.map(|bit| (bit / 8, Vec::new())).collect() }
+    pub fn new(sources: &ColumnSources, expected_rows: usize) -> Self {
+        let bits = sources.fields.iter().flat_map(|field| [field.valid_bit, field.encoding.bit()]).flatten();
+        let builder = |field: &RowField| FieldBuilder {
+            values: match field.encoding {
+                FieldEncoding::Flag { .. } => FieldValues::Bits(BooleanBufferBuilder::new(0)),
+                FieldEncoding::Short { .. } | FieldEncoding::Reference { .. } => {
+                    FieldValues::Text(TextBuilder::new(type_of(sources, field), expected_rows))
+                }
+                _ => FieldValues::Fixed(PooledBuffer::default()),
+            },
+            valid: BooleanBufferBuilder::new(0),
+        };
+        let builders = sources.fields.iter().map(builder).collect();
+        Self { builders, bit_bytes: bits.map(|bit| (bit / 8, Vec::new())).collect(), expected_rows }
     }
 
-    /// Rows start to load `ahead` further on, a few before each field, so that copying hides the wait.
+    /// It prefetches the rows `ahead` further on, a few before each field, so that copying hides the wait.
     pub fn append(
         &mut self,
-        fields: &[RowField],
+        sources: &ColumnSources,
         layout: &RowLayout,
         rows: RowSelection,
         ahead: usize,
-        output_config: &OutputConfig,
-        expected_rows: usize,
     ) -> Result<()> {
-        let len = rows.len();
+        let (fields, output, len) = (&sources.fields, &sources.output, rows.len());
+        if fields.is_empty() {
+            return Ok(());
+        }
         let is_wide = fields.len() > 1 && layout.bytes > 32;
-        let step = if ahead > 0 {
-            ROWS_PER_STEP
-        } else if is_wide {
-            4 * ROWS_PER_STEP
-        } else {
-            len
+        let step = match (ahead, is_wide) {
+            (1.., _) => ROWS_PER_STEP,
+            (0, true) => 4 * ROWS_PER_STEP,
+            (0, false) => len,
         };
-        let share = step.div_ceil(fields.len().max(1));
+        let share = step.div_ceil(fields.len());
         self.bit_bytes.values_mut().for_each(|bytes| bytes.resize(len, 0));
         rows.part(0..ahead).prefetch();
         for first in (0..len).step_by(step) {
@@ -77,143 +94,120 @@ impl FieldsBuilder {
                 if ahead > 0 {
                     later.part(index * share..(index + 1) * share).prefetch();
                 }
-                builder.append(field, some, output_config, expected_rows)?;
+                builder.values.append(&field.encoding, some, output, self.expected_rows)?;
             }
             for (byte, out) in &mut self.bit_bytes {
-                widen(output_config.level, some, layout.bits + byte, (1, 1), &mut out[first..]);
+                widen(output.level, some, layout.bits + byte, (1, 1), &mut out[first..]);
             }
         }
-        for (builder, field) in self.builders.iter_mut().zip(fields) {
-            builder.append_bits(field, output_config.level, |bit| &self.bit_bytes[&(bit / 8)]);
+        for (FieldBuilder { values, valid }, field) in self.builders.iter_mut().zip(fields) {
+            let flags = if let FieldValues::Bits(flags) = values { Some(flags) } else { None };
+            for (bits, bit) in
+                [Some(valid).zip(field.valid_bit), flags.zip(field.encoding.bit())].into_iter().flatten()
+            {
+                append_flags(output.level, bits, &self.bit_bytes[&(bit / 8)], |byte| byte & 1 << (bit % 8));
+            }
         }
         Ok(())
     }
+
+    /// An array for each field.
+    pub fn finish(self, sources: &ColumnSources, not_padded: Option<&NullBuffer>) -> Result<Vec<ArrayRef>> {
+        let fields = self.builders.into_iter().zip(&sources.fields);
+        fields.map(|(builder, field)| builder.finish(field, type_of(sources, field), not_padded)).collect()
+    }
 }
 
-pub(super) struct FieldBuilder {
-    /// Fixed-width values, or the offsets of text.
-    values: PooledBuffer,
-    text: PooledBuffer,
-    flags: BooleanBufferBuilder,
+struct FieldBuilder {
+    values: FieldValues,
     valid: BooleanBufferBuilder,
 }
 
-impl FieldBuilder {
-    fn new() -> Self {
-        let (flags, valid) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
-        Self { values: PooledBuffer::default(), text: PooledBuffer::default(), flags, valid }
-    }
+enum FieldValues {
+    /// Numbers, dictionary codes or views.
+    Fixed(PooledBuffer),
+    Text(TextBuilder),
+    Bits(BooleanBufferBuilder),
+}
 
-    /// Appends the field's bits, given the byte of each row that holds a bit.
-    fn append_bits<'a>(&mut self, field: &RowField, level: Level, bytes_of: impl Fn(usize) -> &'a [u8]) {
-        for (bits, bit) in [(&mut self.valid, field.valid_bit), (&mut self.flags, field.encoding.bit())] {
-            if let Some(bit) = bit {
-                append_flags(level, bits, bytes_of(bit), |byte| byte & 1 << (bit % 8));
-            }
-        }
-    }
-
-    /// Appends all of the field but its bits.
+impl FieldValues {
+    /// Appends values that are not bits.
     fn append(
         &mut self,
-        field: &RowField,
+        encoding: &FieldEncoding,
         rows: RowSelection,
-        output_config: &OutputConfig,
+        output: &OutputConfig,
         expected_rows: usize,
     ) -> Result<()> {
-        let (len, buffer_pool, level) = (rows.len(), &output_config.buffer_pool, output_config.level);
-        match field.encoding {
-            FieldEncoding::Flag { .. } => {}
-            FieldEncoding::Fixed { offset, width, stored }
-            | FieldEncoding::Codes { offset, width: width @ stored, .. } => {
-                let out = self.values.extend(buffer_pool, len * width, expected_rows * width)?;
-                widen(level, rows, offset, (stored, width), out);
+        let (len, pool) = (rows.len(), output.pool());
+        let copy = |values: &mut PooledBuffer, offset, stored, width: usize| {
+            let out = values.extend(pool, len * width, expected_rows * width)?;
+            widen(output.level, rows, offset, (stored, width), out);
+            Ok(())
+        };
+        match (self, encoding) {
+            (Self::Fixed(values), &FieldEncoding::Fixed { offset, width, stored }) => {
+                copy(values, offset, stored, width)
             }
-            FieldEncoding::Short { offset, words } => {
-                let start = self.text.len();
-                let ends = Self::new_ends(&mut self.values, len, output_config, expected_rows)?;
-                let out = self.text.extend(buffer_pool, len * 8 * words, expected_rows * 8 * words)?;
-                let used = with_const!(BYTES = 8 * words; 8 | 16 | 24 | 32 | 40 | 48 | 56 | 64 => {
-                    gather_short::<BYTES>(rows, offset, start, ends, out)
-                });
-                self.text.truncate(start + used);
+            (Self::Fixed(codes), &FieldEncoding::Codes { offset, width, .. }) => {
+                copy(codes, offset, width, width)
             }
-            FieldEncoding::Reference { offset } => {
-                let texts = || rows.iter().map(|row| read::<TextRef>(row, offset));
-                let (start, bytes) = (
-                    self.text.len(),
-                    texts().inspect(|text| text.prefetch()).map(|text| text.len).sum::<usize>(),
-                );
-                let ends = Self::new_ends(&mut self.values, len, output_config, expected_rows)?;
-                let expected = (bytes / len + 1).saturating_mul(expected_rows).min(output_config.size.bytes);
-                let (out, mut used) = (self.text.extend(buffer_pool, bytes, expected)?, 0);
-                for (text, end) in texts().zip(ends) {
-                    // SAFETY: the field was written from a batch that the table keeps, or is the padding's zeros.
-                    out[used..used + text.len].copy_from_slice(unsafe { text.bytes() });
-                    used += text.len;
-                    *end = (start + used) as i32;
+            (Self::Fixed(views), &FieldEncoding::View { offset, .. }) => copy(views, offset, 16, 16),
+            (Self::Text(text), &FieldEncoding::Short { offset, words }) => {
+                text.expected_bytes = expected_rows * 8 * words;
+                with_const!(BYTES = 8 * words; 8 | 16 | 24 | 32 | 40 | 48 | 56 | 64 => {
+                    let values = rows.iter().map(|row| &row[offset..][..BYTES]);
+                    let values = values.map(|value| (value, usize::from(value[BYTES - 1]).min(BYTES)));
+                    text.append::<BYTES>(pool, values, len, len * BYTES)
+                })
+            }
+            (Self::Text(text), &FieldEncoding::Reference { offset }) => {
+                let references = || rows.iter().map(|row| read::<TextRef>(row, offset));
+                let bytes: usize = references().inspect(|text| text.prefetch()).map(|text| text.len).sum();
+                if text.expected_bytes == 0 {
+                    text.expected_bytes =
+                        (bytes / len + 1).saturating_mul(expected_rows).min(output.size().bytes);
                 }
+                // SAFETY: a row with a reference is too wide for a bucket, so it is one of the table's own. Either
+                // `RowWriter` wrote the reference, into a batch that the table keeps, or it is the padding's zeros.
+                let values = references().map(|text| (unsafe { text.bytes() }, text.len));
+                text.append::<32>(pool, values, len, bytes)
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
+}
 
-    /// Room for where `len` more values end, after the offset 0 that the first starts at.
-    fn new_ends<'a>(
-        offsets: &'a mut PooledBuffer,
-        len: usize,
-        output_config: &OutputConfig,
-        expected_rows: usize,
-    ) -> Result<&'a mut [i32]> {
-        if offsets.len() == 0 {
-            offsets.extend(&output_config.buffer_pool, 4, 4 * expected_rows + 4)?.fill(0);
-        }
-        Ok(bytemuck::cast_slice_mut(offsets.extend(&output_config.buffer_pool, 4 * len, 0)?))
-    }
-
-    pub fn finish(
+impl FieldBuilder {
+    fn finish(
         mut self,
         field: &RowField,
         data_type: &DataType,
         not_padded: Option<&NullBuffer>,
     ) -> Result<ArrayRef> {
-        // The padding row's bits are all clear, so a field's own bit covers it too.
+        // The padding row's bits are all clear, so a field's own validity bit covers it too.
         let nulls =
             field.valid_bit.map(|_| NullBuffer::new(self.valid.finish())).or_else(|| not_padded.cloned());
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
-        match (&field.encoding, data_type) {
-            (FieldEncoding::Flag { .. }, _) => Ok(Arc::new(BooleanArray::new(self.flags.finish(), nulls))),
-            (FieldEncoding::Codes { values, .. }, DataType::Dictionary(code, _)) => {
-                let codes = fixed_array(code, self.values.into_buffer(), nulls)?.to_data().into_builder();
-                Ok(make_array(codes.data_type(data_type.clone()).child_data(vec![values.to_data()]).build()?))
+        match (self.values, &field.encoding, data_type) {
+            (FieldValues::Bits(mut flags), ..) => Ok(Arc::new(BooleanArray::new(flags.finish(), nulls))),
+            // SAFETY: `RowWriter` stored each value whole, or as empty for a NULL, and padding is empty too.
+            (FieldValues::Text(text), ..) => unsafe { text.finish(data_type, nulls) },
+            (
+                FieldValues::Fixed(codes),
+                FieldEncoding::Codes { values, .. },
+                DataType::Dictionary(code, _),
+            ) => {
+                let codes = fixed_array(code, codes.into_buffer(), nulls)?;
+                // SAFETY: every batch of the table has these `values`, and each valid code came from one of them.
+                Ok(unsafe { dictionary_array(data_type, &codes, values) })
             }
-            (FieldEncoding::Fixed { .. } | FieldEncoding::Codes { .. }, _) => {
-                fixed_array(data_type, self.values.into_buffer(), nulls)
+            (FieldValues::Fixed(views), FieldEncoding::View { buffers, .. }, _) => {
+                let views = ScalarBuffer::from(views.into_buffer());
+                // SAFETY: `RowWriter` stored each view rebased to `buffers`, or as zeros for a NULL. So is padding.
+                Ok(unsafe { view_array(data_type, views, buffers.clone(), nulls) })
             }
-            (FieldEncoding::Short { .. } | FieldEncoding::Reference { .. }, _) => {
-                let count = self.values.len() / 4;
-                let offsets = ScalarBuffer::new(self.values.into_buffer(), 0, count);
-                // SAFETY: each value is a whole copy of one of this type, and a batch's bytes fit in an offset.
-                Ok(unsafe { text_array(data_type, offsets, self.text.into_buffer(), nulls) })
-            }
+            (FieldValues::Fixed(values), ..) => fixed_array(data_type, values.into_buffer(), nulls),
         }
     }
-}
-
-/// Copies each value with its padding, and lets the next overwrite that. Returns the bytes used.
-fn gather_short<const BYTES: usize>(
-    rows: RowSelection,
-    offset: usize,
-    start: usize,
-    ends: &mut [i32],
-    out: &mut [u8],
-) -> usize {
-    let mut used = 0;
-    for (end, row) in ends.iter_mut().zip(rows.iter()) {
-        let value = &row[offset..][..BYTES];
-        out[used..][..BYTES].copy_from_slice(value);
-        used += usize::from(value[BYTES - 1]);
-        *end = (start + used) as i32;
-    }
-    used
 }

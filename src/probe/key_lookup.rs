@@ -6,20 +6,19 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::NullBuffer;
 
-use super::ProbeTable;
-use crate::array::raw::{Fixed, expand_bits};
+use crate::array::{Fixed, expand_bits};
 use crate::hashtable::{HashTable, Lookup, with_value_bytes};
-use crate::key::{KeyScratch, Keys};
+use crate::key::{KeyScratch, KeyTypes, Keys};
 use crate::simd::{VECTOR_SIZE, count, vectorized, with_const};
-use crate::{Result, types};
+use crate::{Result, Side, types};
 
 pub(super) struct KeyLookup {
     /// The rows' keys, or else the dictionary's entries.
     keys: Keys,
-    coded: Option<Coded>,
+    dictionary_keys: Option<DictionaryKeys>,
 }
 
-struct Coded {
+struct DictionaryKeys {
     codes: Fixed,
     nulls: Option<NullBuffer>,
     /// What the lookup of each entry gave: its value, and whether it was found. Empty until the first vector.
@@ -28,11 +27,10 @@ struct Coded {
 }
 
 impl KeyLookup {
-    pub fn new(probe_table: &ProbeTable, batch: &RecordBatch) -> Result<Self> {
-        let (types, side) = (&probe_table.table.types, probe_table.probe);
-        let columns = &probe_table.spec.keys[side];
+    /// The keys are the `columns` of `batch`, which comes from `side`.
+    pub fn new(types: &KeyTypes, batch: &RecordBatch, columns: &[usize], side: Side) -> Result<Self> {
         // Untyped text is left out, since an entry that no row uses need not parse.
-        if let (&[column], [false]) = (&columns[..], &types.nulls_equal[..])
+        if let (&[column], [false]) = (columns, &types.nulls_equal[..])
             && let Some(dictionary) = batch.column(column).as_any_dictionary_opt()
             && (1..=batch.num_rows() / 2).contains(&dictionary.values().len())
             && let (field, Some(codes)) = (batch.schema_ref().field(column), Fixed::of(dictionary.keys()))
@@ -40,15 +38,18 @@ impl KeyLookup {
         {
             let entries = dictionary.values();
             let conformed = types::conform(entries, field, side, &types.types[0])?;
-            let coded = Coded {
+            let dictionary_keys = DictionaryKeys {
                 codes,
                 nulls: dictionary.keys().nulls().cloned(),
                 values: Vec::new(),
                 present: Vec::new(),
             };
-            return Ok(Self { keys: Keys::new(&[conformed], &[false], entries.len())?, coded: Some(coded) });
+            return Ok(Self {
+                keys: Keys::new(&[conformed], &[false], entries.len()),
+                dictionary_keys: Some(dictionary_keys),
+            });
         }
-        Ok(Self { keys: types.read(batch, columns, side)?, coded: None })
+        Ok(Self { keys: types.read(batch, columns, side)?, dictionary_keys: None })
     }
 
     pub fn find(
@@ -58,7 +59,7 @@ impl KeyLookup {
         scratch: &mut KeyScratch,
         lookup: &mut Lookup,
     ) {
-        let Some(Coded { codes, nulls, values, present }) = &mut self.coded else {
+        let Some(DictionaryKeys { codes, nulls, values, present }) = &mut self.dictionary_keys else {
             return table.look_up(&self.keys, rows, scratch, lookup);
         };
         while present.len() < self.keys.rows {

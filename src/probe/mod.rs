@@ -1,6 +1,27 @@
 //! From lookups to joined rows: what matches, what each kind of join emits, and its columns.
 //!
-//! The side whose batch is being worked through is the *probe* one; the table's is the *build* one.
+//! A probe batch goes through four steps, a vector of 1,024 rows at a time. Only row numbers move between them.
+//! Take `probe LEFT JOIN build ON k AND a < b`:
+//!
+//! ```text
+//! probe batch         table rows, in one run for each key
+//! row  k  a           row  k   b
+//!  0   7  1            0   7   5
+//!  1   8  1            1   7   0
+//!  2   9  4            2   9   3
+//!  3   7  6            3   9   8
+//!                      4   (the padding row: all zeros)
+//!
+//! 1. look up    found = [1, 0, 1, 1]     values = [rows 0..2, -, rows 2..4, rows 0..2]     key_lookup.rs
+//! 2. expand     probe = [0, 0, 2, 2, 3, 3]     build = [0, 1, 2, 3, 0, 1]                  pairs.rs
+//! 3. test       a < b = [1, 0, 0, 1, 0, 0], which leaves                                   batch_probe.rs
+//!               probe = [0, 2]                 build = [0, 3]      matched = [1, 0, 1, 0]
+//!    pad        probe = [0, 1, 2, 3]           build = [0, 4, 3, 4]
+//! 4. gather     k = [7, 8, 9, 7]   a = [1, 1, 4, 6]   b = [5, NULL, 8, NULL]               batch_builder.rs
+//! ```
+//!
+//! A join that emits build rows on their own also sets the `build` rows of step 3 in a [`MatchedBitmap`], which
+//! [`EmitUnmatched`] reads after the last batch.
 
 mod batch_builder;
 mod batch_probe;
@@ -8,82 +29,14 @@ mod fields;
 mod key_lookup;
 mod matched;
 mod pairs;
+mod scratch;
+mod sources;
+#[cfg(test)]
+mod tests;
 mod unmatched;
 
-use std::sync::Arc;
-
-pub(crate) use batch_builder::{ColumnSources, OutputConfig};
-pub(crate) use batch_probe::BatchProbe;
+pub(crate) use batch_probe::{BatchProbe, ProbeTable};
 pub(crate) use matched::MatchedBitmap;
+pub(crate) use scratch::ProbeScratch;
+pub(crate) use sources::OutputConfig;
 pub(crate) use unmatched::EmitUnmatched;
-
-use crate::hashtable::{HashTable, Lookup};
-use crate::key::KeyScratch;
-use crate::plan::JoinSpec;
-use crate::simd::{Flags, VECTOR_SIZE};
-use crate::{Result, Side};
-
-/// One spec against one table: what all the passes of a probe share.
-pub(crate) struct ProbeTable {
-    pub table: Arc<HashTable>,
-    pub spec: Arc<JoinSpec>,
-    pub probe: Side,
-    /// Present if anything depends on which of the table's rows matched.
-    pub marks: Option<Arc<MatchedBitmap>>,
-    output: Arc<ColumnSources>,
-    tested: Option<Arc<ColumnSources>>,
-}
-
-impl ProbeTable {
-    pub fn new(
-        table: Arc<HashTable>,
-        spec: Arc<JoinSpec>,
-        probe: Side,
-        marks: Option<Arc<MatchedBitmap>>,
-        output_config: &OutputConfig,
-    ) -> Result<Arc<Self>> {
-        let build = spec.policy.pairs.then_some(&table);
-        let output = ColumnSources::new(
-            &spec.shape,
-            probe,
-            build,
-            spec.policy.pads(probe.other()),
-            output_config.clone(),
-        )?;
-        let output_config = output_config.with_rows(pairs::MAX_PAIRS);
-        let tested = spec.condition.as_ref().map(|condition| {
-            ColumnSources::new(&condition.columns, probe, Some(&table), false, output_config)
-        });
-        Ok(Arc::new(Self { tested: tested.transpose()?, table, spec, probe, marks, output }))
-    }
-}
-
-/// A lane's working memory. A pass must be given the same one at each step.
-pub(crate) struct ProbeScratch {
-    keys: KeyScratch,
-    pub lookup: Box<Lookup>,
-    candidates: pairs::Candidates,
-    pairs: Box<pairs::Pairs>,
-    spare: Box<pairs::Pairs>,
-    /// Which probe rows of the vector have matched.
-    matched: Flags,
-    /// Left rows that were settled as matched, until the metrics take them.
-    pub left_matched: usize,
-    /// No other scratch of the probe has this number.
-    lane: usize,
-}
-
-impl ProbeScratch {
-    pub fn new(lane: usize) -> Box<Self> {
-        Box::new(Self {
-            keys: KeyScratch::default(),
-            lookup: Lookup::new(),
-            candidates: pairs::Candidates::new(),
-            pairs: pairs::Pairs::new(),
-            spare: pairs::Pairs::new(),
-            matched: [0; VECTOR_SIZE],
-            left_matched: 0,
-            lane,
-        })
-    }
-}

@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
-use super::MatchedBitmap;
-use crate::array::raw::StridedRows;
+use super::matched::MatchedBitmap;
+use crate::array::StridedRows;
 use crate::hashtable::{HashTable, Lookup, Run, TableKind};
 use crate::plan::Keep;
 use crate::simd::{IOTA, SLACK, VECTOR_SIZE, compress, count, positions};
@@ -22,9 +22,10 @@ pub(super) struct Pairs {
     pub len: usize,
     /// Whether `probe` is 0, 1, 2 and so on.
     pub is_dense: bool,
-    /// The first build row, if the others follow it. Among them, a row of zeros may stand in for padding.
+    /// The first build row, if the others follow it, so that they can be copied without the list. In an inline
+    /// table's lookup values, those of missed rows are then zeros, like the padding row.
     pub first_dense_build: Option<usize>,
-    /// How many rows ahead to start loading build rows, until something has read them.
+    /// How many rows ahead to prefetch the build rows: 0 once they are in cache.
     pub build_prefetch: usize,
 }
 
@@ -117,12 +118,13 @@ impl Pairs {
         }
         // The hardware prefetches rows that come in order.
         let build = &self.build[..self.len];
-        let is_near_first = |row: &u32| row.wrapping_sub(build[0]) as usize <= 2 * VECTOR_SIZE;
-        let is_in_order = build.iter().step_by(build.len() / 8 + 1).all(is_near_first);
+        let is_close_to_first = |row: &u32| row.wrapping_sub(build[0]) as usize <= 2 * VECTOR_SIZE;
+        let is_in_order = build.iter().step_by(build.len() / 8 + 1).all(is_close_to_first);
         self.build_prefetch = if is_in_order { 0 } else { table.prefetch_after_lookup() };
     }
 
-    /// The next pairs of `candidates`, whose runs it uses up. With a `quota`, a row gives only that many.
+    /// The next pairs of `candidates`, which it takes off their `runs`. With a `quota`, each probe row gives only
+    /// that many. `uncached` is the table's rows, if they should be prefetched.
     #[inline(always)]
     pub fn of_runs<S: Simd>(
         &mut self,
@@ -130,14 +132,14 @@ impl Pairs {
         candidates: &mut Candidates,
         runs: &mut [Run; VECTOR_SIZE],
         quota: Option<u32>,
-        cold: Option<StridedRows>,
+        uncached: Option<StridedRows>,
     ) {
         const AHEAD: usize = 48;
         let steps = u32x16::from_fn(simd, |lane| lane as u32);
         let (mut len, mut next, mut first_dense_build) = (0, candidates.next, None);
         let start_loading =
             |rows: StridedRows, run: Run| rows.prefetch_start(run.first() as usize, run.len() as usize);
-        if let (Some(rows), 0) = (cold, next) {
+        if let (Some(rows), 0) = (uncached, next) {
             candidates
                 .remaining()
                 .iter()
@@ -145,7 +147,7 @@ impl Pairs {
                 .for_each(|&row| start_loading(rows, runs[row as usize % VECTOR_SIZE]));
         }
         while next < candidates.len && len < MAX_PAIRS && first_dense_build.is_none() {
-            if let Some(rows) = cold {
+            if let Some(rows) = uncached {
                 start_loading(
                     rows,
                     runs[candidates.rows[(next + AHEAD).min(candidates.len - 1)] as usize % VECTOR_SIZE],
@@ -159,7 +161,7 @@ impl Pairs {
                 break;
             }
             let taken = run.len().min(quota.unwrap_or(u32::MAX)).min((MAX_PAIRS - len) as u32);
-            // Whole vectors are written whatever the run's length, so short runs cost no branch miss.
+            // Whole SIMD registers are written whatever the run's length, so short runs cost no branch miss.
             let mut done = 0;
             loop {
                 let at = len + done as usize;
@@ -180,24 +182,25 @@ impl Pairs {
             }
             next += 1;
         }
+        debug_assert!(len <= MAX_PAIRS && self.probe[..len].is_sorted());
         self.clear();
         (self.len, self.first_dense_build, candidates.next) = (len, first_dense_build, next);
-        // A run's first lines cover few wide rows.
-        self.build_prefetch = cold.filter(|rows| rows.stride > 32).map_or(0, |_| 2 * AHEAD);
+        // Only the first two lines of each run were prefetched, which is few rows if they are wide.
+        self.build_prefetch = uncached.filter(|rows| rows.stride > 32).map_or(0, |_| 2 * AHEAD);
     }
 
     /// The next pairs of `candidates` whose build row has not matched yet.
-    pub fn of_unmarked(
+    pub fn of_unmatched(
         &mut self,
         candidates: &mut Candidates,
         runs: &mut [Run; VECTOR_SIZE],
-        marks: &MatchedBitmap,
+        matched: &MatchedBitmap,
     ) {
         self.clear();
         while let Some(&probe) = candidates.remaining().first() {
             let run = runs[probe as usize];
             let end = run.first() + run.len();
-            let mut build = marks.next_live(run.first(), end);
+            let mut build = matched.next_unskipped(run.first(), end);
             while build < end {
                 if self.len == MAX_PAIRS {
                     runs[probe as usize] = Run::new(build, end - build);
@@ -205,7 +208,7 @@ impl Pairs {
                 }
                 (self.probe[self.len], self.build[self.len]) = (probe, build);
                 self.len += 1;
-                build = marks.next_live(build + 1, end);
+                build = matched.next_unskipped(build + 1, end);
             }
             candidates.next += 1;
         }

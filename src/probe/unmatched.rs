@@ -1,73 +1,86 @@
-//! Emits a table's own rows, once the probe has shown which of them matched.
+//! Emits build rows on their own, once the probe has shown which of them matched: the unmatched ones of an outer
+//! or anti join, the matched ones of a semi join, or all with their marks.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
 use super::batch_builder::{BatchBuilder, PairSlice};
-use super::{ColumnSources, MatchedBitmap, ProbeScratch};
-use crate::plan::Keep;
+use super::matched::MatchedBitmap;
+use super::scratch::ProbeScratch;
+use super::sources::{ColumnSources, OutputConfig};
+use crate::hashtable::BuildBatch;
+use crate::plan::{JoinSpec, Keep};
 use crate::simd::{VECTOR_SIZE, count, vectorized};
 use crate::{Result, Side};
 
-/// One batch of a table, on its way out in its own order.
+/// Scans build batches in their order. To the batch builder they are probe batches that meet no table.
 pub(crate) struct EmitUnmatched {
-    output: BatchBuilder,
-    marks: Arc<MatchedBitmap>,
+    sources: Arc<ColumnSources>,
+    matched: MatchedBitmap,
     keep: Keep,
-    first_ordinal: usize,
-    rows: usize,
+    /// Each is freed when its rows are out.
+    batches: VecDeque<BuildBatch>,
+    current: Option<BatchScan>,
+}
+
+struct BatchScan {
+    output: BatchBuilder,
     vector: Range<usize>,
+    /// The rows of the vector, listed in the scratch, that the output has yet to take.
     unsent: Range<usize>,
 }
 
 impl EmitUnmatched {
-    /// `sources` has the table's side as the probe one, and no build one.
+    /// It emits the rows of `side` that `keep` asks for, with the columns of `spec`.
     pub fn new(
-        sources: Arc<ColumnSources>,
-        batch: RecordBatch,
-        first_ordinal: usize,
-        marks: Arc<MatchedBitmap>,
+        spec: &JoinSpec,
+        side: Side,
         keep: Keep,
-    ) -> Self {
-        let rows = batch.num_rows();
-        Self {
-            output: BatchBuilder::new(sources, batch, false),
-            marks,
-            keep,
-            first_ordinal,
-            rows,
-            vector: 0..0,
-            unsent: 0..0,
-        }
+        matched: MatchedBitmap,
+        output: &OutputConfig,
+    ) -> Result<Self> {
+        let sources = ColumnSources::new(&spec.output, side, None, false, output.clone())?;
+        Ok(Self { sources, matched, keep, batches: VecDeque::new(), current: None })
     }
 
-    /// Adds a batch to `out` at most. Says whether all rows are settled.
+    pub fn add(&mut self, batches: &[BuildBatch]) {
+        self.batches.extend(batches.iter().filter(|_| self.keep.tracks()).cloned());
+    }
+
+    /// Adds at most one batch to `out`. Says whether all that were added have been scanned.
     pub fn step(&mut self, scratch: &mut ProbeScratch, out: &mut Vec<RecordBatch>) -> Result<bool> {
+        let Some(BuildBatch { batch, first, .. }) = self.batches.front() else { return Ok(true) };
+        let BatchScan { output, vector, unsent } = self.current.get_or_insert_with(|| {
+            let output = BatchBuilder::new(self.sources.clone(), batch.clone(), false);
+            BatchScan { output, vector: 0..0, unsent: 0..0 }
+        });
         let ProbeScratch { pairs, matched, lookup, left_matched, .. } = scratch;
         loop {
-            if !self.unsent.is_empty() {
-                let offer = PairSlice {
-                    pairs,
-                    range: self.unsent.clone(),
-                    first_row: self.vector.start,
-                    lookup,
-                    matched,
-                };
-                self.unsent.start += self.output.append(offer)?;
+            if unsent.start < unsent.end {
+                let slice =
+                    PairSlice { pairs, range: unsent.clone(), first_row: vector.start, lookup, matched };
+                unsent.start += output.append(slice)?;
             }
-            if !self.unsent.is_empty() || self.vector.end == self.rows {
-                return self.output.flush(out).map(|()| self.unsent.is_empty());
+            if unsent.start < unsent.end {
+                return output.flush(out).map(|()| false);
             }
-            self.vector = self.vector.end..self.rows.min(self.vector.end + VECTOR_SIZE);
-            let matched = &mut matched[..self.vector.len()];
-            vectorized!(self.output.level(), simd => {
-                self.marks.read(self.first_ordinal + self.vector.start, matched);
-                *left_matched += if self.output.probe() == Side::Left { count(matched) } else { 0 };
+            if vector.end == batch.num_rows() {
+                output.flush(out)?;
+                self.current = None;
+                self.batches.pop_front();
+                return Ok(self.batches.is_empty());
+            }
+            *vector = vector.end..batch.num_rows().min(vector.end + VECTOR_SIZE);
+            let matched = &mut matched[..vector.len()];
+            vectorized!(output.level(), simd => {
+                self.matched.read(first + vector.start, matched);
+                *left_matched += if output.probe_side() == Side::Left { count(matched) } else { 0 };
                 pairs.of_kept(simd, matched, self.keep);
             });
-            self.unsent = 0..pairs.len;
+            *unsent = 0..pairs.len;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The choice of instruction set, and the few vector operations that the kernels use.
+//! The choice of instruction set, and the few SIMD operations that the kernels use.
 //!
 //! A kernel is written once, generic over [`Simd`] and `#[inline(always)]`, and entered through
 //! [`vectorized!`]. Its plain loops are then vectorised for that instruction set too.
@@ -10,7 +10,7 @@ pub(crate) use fearless_simd::{Level, Simd};
 pub use kernel::Kernel;
 pub(crate) use select::{SLACK, compress, pack_flags, positions};
 
-/// Rows go through each step of a kernel this many at a time, so that its scratch stays in L1.
+/// A *vector* is this many rows. They go through each step of a kernel together, and its scratch stays in L1.
 pub(crate) const VECTOR_SIZE: usize = 1024;
 
 /// The numbers from 0 on, for as many rows as any step takes.

@@ -5,7 +5,7 @@ use fearless_simd::{Level, mask32x8, mask32x16, u8x16, u8x64, u32x8, u32x16};
 
 use super::VECTOR_SIZE;
 
-/// Lists are written a vector at a time, so they need this much room past their end.
+/// Lists are written a SIMD register at a time, so they need this much room past their end.
 pub(crate) const SLACK: usize = 16;
 
 const LANES: usize = 8;

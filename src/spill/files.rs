@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,20 +12,21 @@ use memmap2::{Mmap, MmapOptions};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::memory::{BufferPool, Gauge, KIB, MIB, shared_budget, show_size};
+use super::folder;
+use crate::memory::{Budget, BufferPool, Charge, Gauge, KIB, MIB, Reservation, shared_budget, show_size};
 use crate::plan::Resources;
 use crate::{Error, ErrorKind, Result};
 
-/// A probe and the reusable table behind it have a store each, and together stay under 32 files.
+/// A probe and the reusable table behind it have files of their own, and together stay under 32 files.
 const MAX_OPEN_FILES: usize = 14;
 
 /// Dropping a window interrupts every other thread of the process, which takes longer than copying fewer bytes.
 const MAPPED_FROM: usize = 128 * KIB;
 
-/// A file that is beyond the page cache goes to disk this many bytes at a time.
-const WRITTEN_BEHIND: u64 = 16 * MIB as u64;
+/// A file that is too large for the page cache is pushed to the disk this many bytes at a time.
+const WRITEBACK_BYTES: u64 = 16 * MIB as u64;
 
-/// The metrics of a store.
+/// The metrics of a join's files.
 #[derive(Default)]
 pub(crate) struct DiskUse {
     pub folder: OnceLock<PathBuf>,
@@ -35,20 +36,20 @@ pub(crate) struct DiskUse {
 
 pub(crate) struct SpillFiles {
     pub usage: Arc<DiskUse>,
-    pub is_allowed: bool,
+    budget: Arc<Budget>,
     limit: usize,
     /// The least recently handed out first.
     files: Mutex<Vec<Weak<SpillFile>>>,
-    writes: Trap,
-    reads: Trap,
+    writes: Fault,
+    reads: Fault,
 }
 
-/// For tests: springs at one numbered call.
-struct Trap(Option<u64>, AtomicU64);
+/// For tests: the number of the call that fails, and the calls so far.
+struct Fault(Option<u64>, AtomicU64);
 
-impl Trap {
-    fn springs(&self) -> bool {
-        self.0.is_some_and(|number| self.1.fetch_add(1, Relaxed) == number)
+impl Fault {
+    fn is_due(&self) -> bool {
+        cfg!(feature = "stress") && self.0.is_some_and(|number| self.1.fetch_add(1, Relaxed) == number)
     }
 }
 
@@ -57,6 +58,14 @@ pub(super) struct SpillFile {
     file: File,
     len: AtomicU64,
     usage: Arc<DiskUse>,
+    block_list: Mutex<ListMemory>,
+}
+
+/// Pays for the entries in memory that say where a file's blocks are.
+#[derive(Default)]
+struct ListMemory {
+    bytes: usize,
+    steps: Vec<(Charge, Reservation)>,
 }
 
 /// What the page cache is told about some bytes of a file.
@@ -77,7 +86,7 @@ impl SpillFile {
     /// Whether the file would push other files out of the page cache, only to lose its place there too.
     /// A small one is mostly read again before it is ever written.
     fn is_beyond_cache(&self) -> bool {
-        self.len.load(Relaxed) > 16 * WRITTEN_BEHIND && self.usage.bytes.level() > shared_budget() / 4
+        self.len.load(Relaxed) > 16 * WRITEBACK_BYTES && self.usage.bytes.level() > shared_budget() / 4
     }
 
     #[cfg(target_os = "linux")]
@@ -108,7 +117,8 @@ impl Drop for SpillFile {
 }
 
 /// Where a block is in its file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 pub(super) struct Extent {
     pub offset: u64,
     len: usize,
@@ -122,15 +132,15 @@ impl Extent {
 }
 
 impl SpillFiles {
-    pub fn new(resources: &Resources) -> Self {
+    pub fn new(resources: &Resources, budget: Arc<Budget>) -> Self {
         let folder = resources.spill_dir.clone().map_or_else(OnceLock::new, OnceLock::from);
         Self {
             usage: Arc::new(DiskUse { folder, ..DiskUse::default() }),
-            is_allowed: resources.spill,
+            budget,
             limit: resources.disk_limit.map_or(usize::MAX, |limit| limit as usize),
             files: Mutex::default(),
-            writes: Trap(resources.stress.get().fail_spill_write, 0.into()),
-            reads: Trap(resources.stress.get().fail_spill_read, 0.into()),
+            writes: Fault(resources.stress.get().fail_spill_write, 0.into()),
+            reads: Fault(resources.stress.get().fail_spill_read, 0.into()),
         }
     }
 
@@ -145,11 +155,35 @@ impl SpillFiles {
     }
 
     fn create(&self) -> Result<Arc<SpillFile>> {
-        let file = tempfile::tempfile_in(self.usage.folder.get_or_init(default_folder));
+        let file = match self.usage.folder.get() {
+            Some(folder) => tempfile::tempfile_in(folder),
+            None => {
+                let (chosen, file) = folder::first_writable(&folder::candidates());
+                self.usage.folder.get_or_init(|| chosen);
+                file
+            }
+        };
         let file = file.map_err(|cause| self.usage.error("cannot create a spill file", cause))?;
         // Nobody can open it by name; this closes `/proc` too, on file systems that have permissions.
         let _ = file.set_permissions(Permissions::from_mode(0o600));
-        Ok(Arc::new(SpillFile { file, len: 0.into(), usage: self.usage.clone() }))
+        Ok(Arc::new(SpillFile {
+            file,
+            len: 0.into(),
+            usage: self.usage.clone(),
+            block_list: Mutex::default(),
+        }))
+    }
+
+    /// Notes that the entries for the blocks of `file` take `added` bytes more and `removed` fewer.
+    pub(super) fn count_block_list(&self, file: &SpillFile, added: usize, removed: usize) {
+        const STEP_BYTES: usize = 16 * KIB;
+        let mut list = file.block_list.lock();
+        list.bytes = list.bytes + added - removed;
+        while list.steps.len() * STEP_BYTES < list.bytes {
+            // Spilling must go on after a refusal. The entries are few, and the working memory then covers them.
+            list.steps
+                .push((self.budget.charge(STEP_BYTES), self.budget.reserve_up_to(STEP_BYTES, STEP_BYTES)));
+        }
     }
 
     /// Appends blocks that lie end to end in `bytes`. With `pwrite` a full disk is an error, not a SIGBUS.
@@ -170,14 +204,14 @@ impl SpillFiles {
         if offset + bytes.len() as u64 > largest_file() {
             return Err(fail(io::Error::from_raw_os_error(libc::EFBIG)));
         }
-        if self.writes.springs() {
+        if self.writes.is_due() {
             return Err(fail(io::Error::from_raw_os_error(libc::ENOSPC)));
         }
         file.file.write_all_at(bytes, offset).map_err(fail)?;
-        let end = (offset + bytes.len() as u64) / WRITTEN_BEHIND * WRITTEN_BEHIND;
+        let end = (offset + bytes.len() as u64) / WRITEBACK_BYTES * WRITEBACK_BYTES;
         if end > offset && file.is_beyond_cache() {
-            // The newest bytes start on their way, and the oldest have arrived by now.
-            let len = end.min(6 * WRITTEN_BEHIND);
+            // This starts writing the newest bytes back, and drops those that earlier calls wrote back.
+            let len = end.min(6 * WRITEBACK_BYTES);
             file.advise(Advice::DontNeed, (end - len, len as usize));
         }
         self.usage.written.fetch_add(bytes.len() as u64, Relaxed);
@@ -197,27 +231,27 @@ impl SpillFiles {
         &self,
         file: &SpillFile,
         blocks: &[Extent],
-        buffer_pool: &Arc<BufferPool>,
+        pool: &Arc<BufferPool>,
         mut visit: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let fail = |cause| file.usage.error("cannot read a spill file", cause);
         let (offset, len) = span(blocks);
         let (mut window, mut copy) = (None, None);
         let mut bytes = if len >= MAPPED_FROM {
-            // SAFETY: the file has no name, and nothing changes or cuts off bytes that were written to it.
+            // SAFETY: the file has no name and only grows, and each of its bytes is written once, before it is read.
             let mapped = unsafe { MmapOptions::new().offset(offset).len(len).map(&file.file) };
             let window = window.insert(mapped.map_err(fail)?);
             populate(window).map_err(fail)?;
             &window[..]
         } else {
-            let copy = copy.insert(buffer_pool.filled(MAPPED_FROM)?);
+            let copy = copy.insert(pool.filled(MAPPED_FROM)?);
             file.file.read_exact_at(&mut copy.bytes_mut()[..len], offset).map_err(fail)?;
             copy.bytes()
         };
         for extent in blocks {
             let block = bytes.split_off(..extent.len).expect("the span covers its blocks");
             crate::simd::prefetch_all(block);
-            if xxh3_64(block) != extent.checksum || self.reads.springs() {
+            if xxh3_64(block) != extent.checksum || self.reads.is_due() {
                 return Err(fail(io::Error::other("a block is damaged: its checksum does not match")));
             }
             visit(block)?;
@@ -249,7 +283,7 @@ fn populate(window: &Mmap) -> io::Result<()> {
 
 impl DiskUse {
     fn error(&self, what: &str, cause: io::Error) -> Error {
-        let folder = self.folder.get_or_init(default_folder).display();
+        let folder = self.folder.get().expect("making the first file chose it").display();
         let kind =
             if cause.kind() == io::ErrorKind::OutOfMemory { ErrorKind::Memory } else { ErrorKind::Spill };
         Error::new(kind, format!("{what} in {folder}: {cause}"))
@@ -264,54 +298,24 @@ fn largest_file() -> u64 {
     limit.rlim_cur
 }
 
-/// The first usual folder that is on a disk: spilling to one in memory would free nothing.
-fn default_folder() -> PathBuf {
-    let usual = [Some(std::env::temp_dir()), Some("/var/tmp".into()), std::env::home_dir()];
-    usual.into_iter().flatten().find(|folder| is_on_disk(folder)).unwrap_or_else(|| ".".into())
-}
-
-#[cfg(target_os = "linux")]
-fn is_on_disk(folder: &Path) -> bool {
-    const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6]; // tmpfs and ramfs
-    let Ok(folder) = File::open(folder) else { return false };
-    // SAFETY: `statfs` is plain data, the descriptor is open, and the pointer is to a live value.
-    unsafe {
-        let mut facts: libc::statfs = std::mem::zeroed();
-        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(&folder), &raw mut facts) == 0
-            && !IN_MEMORY.contains(&(facts.f_type as u32))
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_on_disk(folder: &Path) -> bool {
-    folder.is_dir()
-}
-
-#[cfg(test)]
+#[cfg(all(test, not(miri)))]
 mod tests {
     use super::*;
     use crate::Options;
 
     #[test]
     fn a_changed_byte_is_noticed() {
-        let store = SpillFiles::new(&Resources::new(&Options::default()).unwrap());
-        let file = store.file().unwrap();
-        let buffer_pool = BufferPool::new(crate::memory::Budget::new(None, None), 0);
+        let files = SpillFiles::new(&Resources::new(&Options::default()).unwrap(), Budget::new(None, None));
+        let file = files.file().unwrap();
         for len in [6, MAPPED_FROM] {
-            let extents = store.write(&file, &vec![7; 2 * len], [len, len].into_iter()).unwrap();
+            let extents = files.write(&file, &vec![7; 2 * len], [len, len].into_iter()).unwrap();
             file.file.write_all_at(b"X", extents[1].offset + 2).unwrap();
             let mut seen = Vec::new();
-            let outcome = store.read(&file, &extents, &buffer_pool, |block| {
+            let outcome = files.read(&file, &extents, BufferPool::none(), |block| {
                 seen.extend_from_slice(block);
                 Ok(())
             });
             assert!(seen == vec![7; len] && outcome.unwrap_err().to_string().contains("damaged"));
         }
-    }
-
-    #[test]
-    #[cfg(target_os = "linux")]
-    fn a_folder_in_memory_is_not_on_disk() {
-        assert!(!is_on_disk(Path::new("/dev/shm")));
     }
 }

@@ -1,44 +1,38 @@
-//! Rows on disk: the files, how rows are divided among them, and how they come back.
+//! All of spilling: how rows go to disk, and how they are joined from there.
+//!
+//! 1. A [`BuildBuffer`] holds the build side. When that no longer fits, a [`Partitioner`] divides it by a hash,
+//!    and some partitions go to disk. The rest become the table. [`TableContents`] is the two together.
+//! 2. A [`ProbeSpiller`] sends the probe rows of spilled partitions after them.
+//! 3. When the probe has ended, each pair of partitions is a [`Job`] that [`restore`] joins.
+//! 4. An ordered join writes its rows as sorted runs with a [`RunWriter`], which a [`Merge`] puts together.
+//!
+//! A [`SpilledPartition`] is a list of [`SpillBlock`]s. [`codec`] has their bytes, and [`files`] holds them.
 
+mod block;
 mod build_buffer;
 mod codec;
+mod contents;
+mod context;
+mod eviction;
 mod files;
+mod folder;
+mod job;
 mod partition;
 mod partition_writer;
 mod partitioner;
+mod probe_spiller;
+pub mod restore;
 mod sort;
 mod victims;
 
-use std::sync::Arc;
-
-pub(crate) use build_buffer::{BufferedRows, BuildBuffer, SpilledBuild};
-pub(crate) use files::{DiskUse, SpillFiles};
-pub(crate) use partition::{BlockReader, BlockWriter, PartitionBlocks, SpillBlock, SpilledPartition};
-pub(crate) use partition_writer::PartitionWriter;
-pub(crate) use partitioner::{Destination, Partitioner, max_partitions};
-pub(crate) use sort::{Merge, RunWriter};
-
-use crate::array::batches::BatchSize;
-use crate::memory::{Budget, BufferPool};
-use crate::simd::Level;
-
-/// What all of a join's spilling shares.
-pub(crate) struct SpillContext {
-    pub store: SpillFiles,
-    pub budget: Arc<Budget>,
-    pub buffer_pool: Arc<BufferPool>,
-    /// The most that one thread writes or reads at once.
-    pub morsel: BatchSize,
-    pub level: Level,
-    /// For tests: a table of more rows does not fit, and nothing else is kept in memory.
-    pub table_rows: Option<usize>,
-    /// For tests: all rows go to one partition.
-    pub constant_hash: bool,
-}
-
-impl SpillContext {
-    /// A table of more rows does not fit, whatever the memory.
-    pub fn max_table_rows(&self) -> usize {
-        self.table_rows.unwrap_or(crate::hashtable::MAX_ROWS)
-    }
-}
+pub(crate) use block::{BlockWriter, SpillBlock};
+pub(crate) use build_buffer::{BufferedRows, BuildBuffer};
+pub(crate) use contents::{SpilledBuild, TableContents};
+pub(crate) use context::SpillContext;
+pub(crate) use eviction::Evictor;
+pub(crate) use files::DiskUse;
+pub(crate) use job::{Job, JobContext, JobOutput, JobStep};
+pub(crate) use partition::{BlockReader, PartitionBlocks, SpilledPartition};
+pub(crate) use partitioner::max_partitions;
+pub(crate) use probe_spiller::ProbeSpiller;
+pub(crate) use sort::{Merge, RunWriter, SortedRun};

@@ -6,111 +6,118 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::codec::{self, Part};
-use super::partitioner::PartitionedBatch;
-use super::{BlockWriter, PartitionBlocks, SpillContext};
+use super::block::{BlockWriter, SpillBlock};
+use super::codec::{self, EncodedSize};
+use super::context::SpillContext;
+use super::partition::PartitionBlocks;
+use super::partitioner::{BUFFERED_MORSELS, PartitionedBatch};
 use crate::Result;
 use crate::array::batches::byte_size;
 use crate::memory::{KIB, PooledBuffer, Reservation};
 
-/// It waits with at most this many morsels, in memory that it reserves if it can.
-pub(super) const SPOOLED_MORSELS: usize = 8;
-/// Mapping a block costs little beside reading this many bytes.
+/// Larger blocks gain nothing: mapping one costs little beside reading this many bytes.
 const AMPLE_BLOCK_BYTES: usize = 256 * KIB;
 
-pub(crate) struct PartitionWriter {
+pub(super) struct PartitionWriter {
     spill: Arc<SpillContext>,
     writer: BlockWriter,
-    max_bytes: usize,
-    waiting: Option<Waiting>,
-    pieces: PartitionBlocks,
+    sharers: usize,
+    buffer: Option<WriteBuffer>,
+    blocks: PartitionBlocks,
 }
 
-struct Waiting {
+/// Encoded rows that wait for more of their partitions.
+struct WriteBuffer {
     schema: SchemaRef,
     bytes: PooledBuffer,
     /// Each part's partition, and where it is in `bytes`.
-    parts: Vec<(usize, Range<usize>, Part)>,
-    /// The most bytes that one batch has added.
+    parts: Vec<(usize, Range<usize>, EncodedSize)>,
+    /// The max bytes that one batch has added.
     largest_batch: usize,
     reservation: Reservation,
 }
 
 impl PartitionWriter {
-    /// One of `sharers` that divide a thread's allowance.
+    /// `sharers` writers divide one thread's allowance for buffers.
     pub fn new(spill: &Arc<SpillContext>, sharers: usize) -> Self {
-        let max_bytes = SPOOLED_MORSELS * spill.morsel.bytes / sharers;
         Self {
             spill: spill.clone(),
             writer: BlockWriter::new(spill),
-            max_bytes,
-            waiting: None,
-            pieces: PartitionBlocks::default(),
+            sharers,
+            buffer: None,
+            blocks: PartitionBlocks::default(),
         }
     }
 
     /// Takes the rows of `batch` that go to a partition.
-    pub fn add(&mut self, batch: &RecordBatch, routed: &PartitionedBatch) -> Result<()> {
-        let (partitions, lists): (Vec<_>, Vec<_>) = routed.lists().unzip();
+    pub fn add(&mut self, batch: &RecordBatch, partitioned: &PartitionedBatch) -> Result<()> {
+        let (partitions, lists): (Vec<_>, Vec<_>) = partitioned.lists().unzip();
         let rows: usize = lists.iter().map(|list| list.len()).sum();
         let expected = (byte_size(batch) / batch.num_rows().max(1) + 1) * rows;
-        if let Some(waiting) = &self.waiting {
-            let room = waiting.reservation.bytes().saturating_sub(waiting.bytes.len());
-            if waiting.schema != *batch.schema_ref() {
-                self.stop_waiting()?;
-            } else if room < expected.max(waiting.largest_batch) {
+        if let Some(buffer) = &self.buffer {
+            let room = buffer.reservation.bytes().saturating_sub(buffer.bytes.len());
+            if buffer.schema != *batch.schema_ref() {
+                self.drop_buffer()?;
+            } else if room < expected.max(buffer.largest_batch) {
                 self.write()?;
             }
         }
-        if self.waiting.is_none() {
-            self.waiting = self.start_waiting(batch, expected, lists.len())?;
+        if self.buffer.is_none() {
+            self.buffer = self.new_buffer(batch, expected, lists.len())?;
         }
-        let Some(waiting) = self.waiting.as_mut().filter(|waiting| expected <= waiting.reservation.bytes())
+        let Some(buffer) = self.buffer.as_mut().filter(|buffer| expected <= buffer.reservation.bytes())
         else {
-            self.pieces.add(partitions, self.writer.write_each(batch, &lists)?);
-            return Ok(());
+            let written = self.writer.write_each(batch, &lists)?;
+            return list(&self.writer, &mut self.blocks, partitions, written);
         };
-        let (first, mut start) = (waiting.bytes.len(), waiting.bytes.len());
-        let parts = codec::encode(batch, &lists, &mut waiting.bytes, &self.spill)?;
+        let (first, mut start) = (buffer.bytes.len(), buffer.bytes.len());
+        let parts = codec::encode(batch, &lists, &mut buffer.bytes, &self.spill)?;
         for (partition, part) in partitions.into_iter().zip(parts) {
-            waiting.parts.push((partition, start..start + part.len, part));
+            buffer.parts.push((partition, start..start + part.len, part));
             start += part.len;
         }
-        waiting.largest_batch = waiting.largest_batch.max(start - first);
+        buffer.largest_batch = buffer.largest_batch.max(start - first);
         Ok(())
     }
 
-    /// `None` if batches of `expected` bytes give good blocks by themselves, or there is no memory to wait in.
-    fn start_waiting(&self, batch: &RecordBatch, expected: usize, blocks: usize) -> Result<Option<Waiting>> {
+    /// `None` if batches of `expected` bytes give good blocks by themselves, or no memory can be reserved.
+    fn new_buffer(&self, batch: &RecordBatch, expected: usize, blocks: usize) -> Result<Option<WriteBuffer>> {
         let (least, budget) = (2 * expected, &self.spill.budget);
-        let wish = self.max_bytes.min(blocks * AMPLE_BLOCK_BYTES).min(64 * expected);
+        let allowance = BUFFERED_MORSELS * self.spill.morsel().bytes / self.sharers;
+        let wish = allowance.min(blocks * AMPLE_BLOCK_BYTES).min(64 * expected);
         let reservation = (wish > least).then(|| budget.reserve_up_to(wish, least));
         let Some(reservation) = reservation.filter(|reservation| reservation.bytes() > 0) else {
             return Ok(None);
         };
         let bytes = PooledBuffer::with_capacity(budget, reservation.bytes())?;
-        Ok(Some(Waiting { schema: batch.schema(), bytes, parts: Vec::new(), largest_batch: 0, reservation }))
+        Ok(Some(WriteBuffer {
+            schema: batch.schema(),
+            bytes,
+            parts: Vec::new(),
+            largest_batch: 0,
+            reservation,
+        }))
     }
 
     /// Writes each partition's parts as one block, or as several where that would be more than a morsel.
     fn write(&mut self) -> Result<()> {
-        let (Some(waiting), most) = (&mut self.waiting, self.spill.morsel) else { return Ok(()) };
-        waiting.parts.sort_by_key(|(partition, ..)| *partition);
+        let (Some(buffer), max) = (&mut self.buffer, self.spill.morsel()) else { return Ok(()) };
+        buffer.parts.sort_by_key(|(partition, ..)| *partition);
         // A write this small is still in L2 when the kernel copies it.
-        let (mut bytes, enough) = (PooledBuffer::default(), most.bytes / 4);
+        let (mut bytes, enough) = (PooledBuffer::default(), max.bytes / 4);
         let (mut partitions, mut blocks) = (Vec::new(), Vec::new());
-        let mut parts = waiting.parts.drain(..).peekable();
+        let mut parts = buffer.parts.drain(..).peekable();
         while let Some(&(partition, ..)) = parts.peek() {
-            let mut block = Part::default();
+            let mut block = EncodedSize::default();
             while let Some((_, range, part)) = parts.next_if(|(next, _, part)| {
                 let fits =
-                    block.rows + part.rows <= most.rows && block.byte_size + part.byte_size <= most.bytes;
+                    block.rows + part.rows <= max.rows && block.byte_size + part.byte_size <= max.bytes;
                 *next == partition && (fits || block.rows == 0)
             }) {
                 bytes
-                    .extend(&self.spill.buffer_pool, part.len, 2 * enough)?
-                    .copy_from_slice(&waiting.bytes.bytes()[range]);
-                block = Part {
+                    .extend(self.spill.pool(), part.len, 2 * enough)?
+                    .copy_from_slice(&buffer.bytes.bytes()[range]);
+                block = EncodedSize {
                     rows: block.rows + part.rows,
                     byte_size: block.byte_size + part.byte_size,
                     len: block.len + part.len,
@@ -119,24 +126,37 @@ impl PartitionWriter {
             partitions.push(partition);
             blocks.push(block);
             if bytes.len() >= enough || parts.peek().is_none() {
-                let pieces = self.writer.write_blocks(&waiting.schema, bytes.bytes(), &blocks)?;
-                self.pieces.add(partitions.drain(..), pieces);
+                let written = self.writer.write_encoded(&buffer.schema, bytes.bytes(), &blocks)?;
+                list(&self.writer, &mut self.blocks, partitions.drain(..), written)?;
                 blocks.clear();
                 bytes.truncate(0);
             }
         }
-        waiting.bytes.truncate(0);
+        buffer.bytes.truncate(0);
         Ok(())
     }
 
-    fn stop_waiting(&mut self) -> Result<()> {
-        self.write().map(|()| self.waiting = None)
+    fn drop_buffer(&mut self) -> Result<()> {
+        self.write().map(|()| self.buffer = None)
     }
 
-    /// All pieces so far. It then holds no memory and no file.
-    pub fn take_pieces(&mut self) -> Result<PartitionBlocks> {
-        self.stop_waiting()?;
+    /// All blocks so far. It then holds no memory and no file.
+    pub fn finish(&mut self) -> Result<PartitionBlocks> {
+        self.drop_buffer()?;
         self.writer = BlockWriter::new(&self.spill);
-        Ok(std::mem::take(&mut self.pieces))
+        Ok(std::mem::take(&mut self.blocks))
     }
+}
+
+/// Adds each block that was `written` to the list of its partition.
+fn list(
+    writer: &BlockWriter,
+    lists: &mut PartitionBlocks,
+    partitions: impl IntoIterator<Item = usize>,
+    written: Vec<SpillBlock>,
+) -> Result<()> {
+    partitions
+        .into_iter()
+        .zip(written)
+        .try_for_each(|(partition, block)| writer.append(block, lists.list(partition)))
 }

@@ -2,16 +2,18 @@
 
 use arrow_array::RecordBatch;
 
-use super::{Destination, Partitioner, SpillContext};
+use super::context::SpillContext;
+use super::partitioner::{Destination, Partitioner};
 use crate::Result;
 use crate::hashtable::TableConfig;
 use crate::simd::VECTOR_SIZE;
 
 const SAMPLED_BATCHES: usize = 16;
-/// Under one partition in this many, what stays is such slivers of each batch that it costs more than it saves.
+/// If fewer than one partition in this many would stay, all go: keeping a few rows of each batch costs more
+/// than it saves.
 const FEWEST_STAYING: usize = 32;
 
-/// How many of some of the rows each partition has.
+/// How many rows of a sample each partition has.
 pub(super) fn sample(
     spill: &SpillContext,
     partitioner: &Partitioner,
@@ -21,14 +23,14 @@ pub(super) fn sample(
     let (mut rows, each_alone) = (vec![0; partitioner.partitions()], partitioner.identity());
     for batch in batches.iter().step_by(batches.len().div_ceil(SAMPLED_BATCHES).max(1)) {
         let some = batch.slice(0, batch.num_rows().min(VECTOR_SIZE));
-        let routed = partitioner.route(
+        let partitioned = partitioner.partition(
             spill,
             &some,
             (config.side, &config.keys),
             &each_alone,
-            Destination::Anywhere,
+            Destination::Spread,
         )?;
-        routed.lists().for_each(|(partition, list)| rows[partition] += list.len());
+        partitioned.lists().for_each(|(partition, list)| rows[partition] += list.len());
     }
     Ok(rows)
 }
@@ -36,19 +38,19 @@ pub(super) fn sample(
 /// Evicts at least one partition, and more until about the share `staying` of the rows is left.
 pub(super) fn evict(destinations: &mut [Destination], rows: &[usize], staying: f64) {
     let mut resident: Vec<usize> =
-        (0..rows.len()).filter(|&at| destinations[at] == Destination::Here).collect();
+        (0..rows.len()).filter(|&at| destinations[at] == Destination::Memory).collect();
     resident.sort_by_key(|&at| std::cmp::Reverse(rows[at]));
     let sum = |partitions: &[usize]| partitions.iter().map(|&at| rows[at]).sum::<usize>() as f64;
     let all = sum(&resident);
     // Only a partition far above the mean is really larger. Among the rest, the sample's differences are noise.
     let hot = resident.partition_point(|&at| (rows[at] * resident.len()) as f64 > 4.0 * all);
-    let usual = sum(&resident[hot..]) / (resident.len() - hot).max(1) as f64;
+    let mean = sum(&resident[hot..]) / (resident.len() - hot).max(1) as f64;
     let mut left = all;
     for (rank, &partition) in resident.iter().enumerate() {
         destinations[partition] = Destination::Partition(partition as u16);
-        left -= if rank < hot { rows[partition] as f64 } else { usual };
+        left -= if rank < hot { rows[partition] as f64 } else { mean };
         let is_worth_keeping = resident.len() - rank > rows.len() / FEWEST_STAYING;
-        if left <= staying * all && is_worth_keeping {
+        if staying > 0.0 && left <= staying * all && is_worth_keeping {
             break;
         }
     }
@@ -59,9 +61,9 @@ mod tests {
     use super::*;
 
     fn evicted(rows: &[usize], staying: f64) -> Vec<usize> {
-        let mut destinations = vec![Destination::Here; rows.len()];
+        let mut destinations = vec![Destination::Memory; rows.len()];
         evict(&mut destinations, rows, staying);
-        (0..rows.len()).filter(|&at| destinations[at] != Destination::Here).collect()
+        (0..rows.len()).filter(|&at| destinations[at] != Destination::Memory).collect()
     }
 
     #[test]

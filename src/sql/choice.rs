@@ -69,7 +69,7 @@ impl Selection {
 
     fn finish(mut self, otherwise: &Node, rows: &Rows) -> Result<ArrayRef> {
         self.add(otherwise.operand(&self.open(rows))?, &!&self.decided);
-        array::interleave(&self.branches, &self.picks).map_err(|_| types::too_large(&otherwise.data_type))
+        array::interleave(&self.branches, &self.picks)
     }
 }
 

@@ -13,7 +13,7 @@ use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::DataType;
 
 use super::convert::cast;
-use crate::{Error, Result, array};
+use crate::{Result, array};
 
 /// `array` without encodings at top level. Encoded text and binary become views of the same bytes.
 pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
@@ -58,11 +58,7 @@ pub(crate) fn gather(values: &dyn Array, indices: &dyn Array) -> Result<ArrayRef
         return Ok(new_null_array(values.data_type(), indices.len()));
     }
     let indices = cast(indices, &DataType::UInt32)?;
-    array::take(values, indices.as_primitive()).map_err(|_| too_large(values.data_type()))
-}
-
-pub(crate) fn too_large(data_type: &DataType) -> Error {
-    Error::data(format!("the values of one batch do not fit in one array of {data_type}"))
+    array::take(values, indices.as_primitive())
 }
 
 /// The rows of `values` at `indices` as views. The cost depends on the rows alone, not on the size of `values`.

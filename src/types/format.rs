@@ -18,7 +18,7 @@ use super::binary::{UUID_BYTES, is_uuid, write_uuid};
 use super::convert::cast;
 use super::scaled::{SECONDS_PER_DAY, Scaled, load};
 use super::temporal::{DAYS_PER_CYCLE, NANOS_PER_SECOND, YEARS_PER_CYCLE};
-use super::{Class, decode, too_large};
+use super::{Class, decode};
 use crate::{Error, Result};
 
 const OPTIONS: FormatOptions = FormatOptions::new().with_display_error(false).with_null("NULL");
@@ -77,7 +77,7 @@ fn each_value(
         }
         write(row, &mut text).map_err(|error| Error::data(error.to_string()))?;
         if text.values_slice().len() > i32::MAX as usize {
-            return Err(too_large(&DataType::Utf8));
+            return Err(Error::batch_too_large());
         }
         text.append_value("");
     }

@@ -27,7 +27,7 @@ pub(crate) use class::{Class, comparable, compared_as, decoded};
 pub(crate) use common::{common_supertype, common_type};
 pub(crate) use convert::cast;
 use convert::{FloatMode, convert};
-pub(crate) use decode::{decode, gather, too_large};
+pub(crate) use decode::{decode, gather};
 pub(crate) use digits::are_equal_numbers;
 pub(crate) use format::display_value;
 pub use format::format_text;

@@ -197,7 +197,7 @@ fn a_reservation_is_refused() {
                 case.options.memory_pool = Some(pool.clone());
                 match case.start(&mut rng.clone()) {
                     // Only the least working memory cannot be done without.
-                    Err(error) if refusals > 1 => assert_eq!(error.kind(), ErrorKind::Memory, "{error}"),
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::Memory, "{error}"),
                     started => spills += case.verify(started).spill_rounds.min(1),
                 }
                 assert_nothing_is_left(&pool);

@@ -68,7 +68,7 @@ impl Host<'_> {
         if self.steps_to_cancel == 0 {
             control.cancel();
         } else if one_in(self.rng, self.patience) {
-            control.reclaim(pick(self.rng, &[1, 1000, usize::MAX]))?;
+            control.reclaim(pick(self.rng, &[1, 300, 1000, 3000, usize::MAX]))?;
         }
         Ok(())
     }
@@ -100,7 +100,7 @@ impl Host<'_> {
     }
 
     fn run(&mut self) -> Result<()> {
-        let (declared, helpers) = (self.rng.usize(1..5), self.rng.usize(..3));
+        let (declared, helpers) = (pick(self.rng, &[1, 1, 2, 2, 3, 3, 4, 4, 40, 64]), self.rng.usize(..3));
         let probe =
             self.build(if self.is_separate { Lanes::Separate(declared) } else { Lanes::Pooled(declared) })?;
         let mut input = self.batches(false).into_iter();

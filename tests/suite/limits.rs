@@ -78,6 +78,39 @@ fn a_join_just_over_its_limit_spills_only_a_part() {
 }
 
 #[test]
+fn the_needed_memory_does_not_spill() {
+    let ordered = Options { ordered: true, ..limited(Left) };
+    let long_keys = Options { on: vec!["v".into(), "k".into()], ..limited(Full) };
+    for (width, options) in [
+        (8, limited(Inner)),
+        (200, ordered),
+        (100, long_keys),
+        (64, Options { build: None, ..limited(Inner) }),
+    ] {
+        let run = |limit: u64| {
+            let options = Options { memory_limit: Some(limit), threads: Some(2), ..options.clone() };
+            let mut joined = join(counting(210_000, width), counting(200_000, width), &options).unwrap();
+            count(&mut joined).unwrap();
+            joined.stats()
+        };
+        let tight = run(16 * MIB);
+        assert!(tight.spilled_bytes > 0 && run(tight.needed_memory_bytes).spilled_bytes == 0, "{tight:?}");
+    }
+}
+
+#[test]
+fn output_views_share_their_text_unless_a_memory_limit_is_at_stake() {
+    let views: ArrayRef = Arc::new(StringViewArray::from(texts(0..10_000, 100).as_string::<i32>()));
+    let right = batch([("k", numbers(0..10_000, |row| row)), ("text", views.clone())]);
+    for (memory_limit, is_shared) in [(None, true), (Some(64 * MIB), false)] {
+        let options = Options { memory_limit, ..limited(Inner) };
+        let output = join(table("k 5"), right.clone(), &options).unwrap().next_batch().unwrap().unwrap();
+        let (text, original) = (output["text"].as_string_view().value(0), views.as_string_view().value(5));
+        assert_eq!((text, text.as_ptr() == original.as_ptr()), (original, is_shared));
+    }
+}
+
+#[test]
 fn string_views_spill_only_their_own_bytes() {
     let views: ArrayRef = Arc::new(StringViewArray::from(texts(0..100_000, 100).as_string::<i32>()));
     let right = batch([("k", numbers(0..100_000, |row| row)), ("text", views)]);

@@ -15,18 +15,17 @@ const FOLDER: &str = "KEYWELD_TEST_FOLDER";
 
 /// Runs the test `name` again in a process of its own, where it does `work` with a spill folder.
 /// The folder must be empty when that process has ended.
-fn run_alone(name: &str, work: impl FnOnce(&Path)) -> ExitStatus {
+fn run_alone(name: &str, variables: Option<(&str, &str)>, work: impl FnOnce(&Path)) -> ExitStatus {
     if let Some(folder) = std::env::var_os(FOLDER) {
         work(&PathBuf::from(folder));
         std::process::exit(42);
     }
     let (folder, mut command) =
         (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
-    // A fixed threshold makes glibc give back what is freed, so that resident memory is memory in use.
     let output = command
         .args(["--exact", "--nocapture", name])
         .env(FOLDER, folder.path())
-        .env("MALLOC_MMAP_THRESHOLD_", "65536")
+        .envs(variables)
         .output()
         .unwrap();
     print!("{}", String::from_utf8_lossy(&output.stderr));
@@ -35,7 +34,13 @@ fn run_alone(name: &str, work: impl FnOnce(&Path)) -> ExitStatus {
 }
 
 pub fn alone(name: &str, work: impl FnOnce(&Path)) {
-    assert_eq!(run_alone(name, work).code(), Some(42));
+    // A fixed threshold makes glibc give back what is freed, so that resident memory is memory in use.
+    assert_eq!(run_alone(name, Some(("MALLOC_MMAP_THRESHOLD_", "65536")), work).code(), Some(42));
+}
+
+/// As `alone`, with the allocator as users have it.
+pub fn alone_untuned(name: &str, work: impl FnOnce(&Path)) {
+    assert_eq!(run_alone(name, None, work).code(), Some(42));
 }
 
 /// The name of the test that is running.
@@ -78,7 +83,7 @@ fn a_dropped_join_leaves_no_thread_or_file() {
 
 #[test]
 fn a_killed_process_leaves_no_file() {
-    let status = run_alone("process::a_killed_process_leaves_no_file", |folder| {
+    let status = run_alone("process::a_killed_process_leaves_no_file", None, |folder| {
         let _joined = spilling_join(folder);
         // SAFETY: `raise` has no preconditions.
         unsafe { libc::raise(libc::SIGKILL) };

@@ -58,6 +58,17 @@ fn key_columns() {
     });
 }
 
+/// Work that grew with the square of the columns would pass the cap.
+#[test]
+fn columns() {
+    capped(|| {
+        let names = Vec::from_iter((0..100_000).map(|column| format!("c{column}")));
+        let rows = RecordBatch::try_from_iter(names.iter().map(|name| (name, numbers(0..2, |row| row))));
+        let options = Options { how: Full, select: Some(names), ..Options::on(["c0"]) };
+        assert_eq!(self_joined(&rows.unwrap(), &options).unwrap(), 2);
+    });
+}
+
 #[test]
 fn nested_types() {
     let wrap = |inner: ArrayRef, level: usize| -> ArrayRef {

@@ -57,7 +57,7 @@ pub(crate) fn copy_batch(array: &ArrowArray, schema: &SchemaRef, checks: Checks)
     let importer = Importer { owner: Arc::new(()), checks };
     let batch = importer.batch(array, schema, |borrowed| {
         let _headroom = Headroom::for_copy(array::byte_size(&borrowed))?;
-        let copy = array::compact(&borrowed);
+        let copy = array::compact(&borrowed)?;
         oom::check().map(|()| copy)
     })?;
     // Each buffer that points into the host's memory holds the owner.

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::fill::Filled;
-use super::{Next, Round, sole};
+use super::{AfterRound, Round, into_inner};
 use crate::Result;
 use crate::hashtable::Run;
 use crate::hashtable::bucket::slots;
@@ -17,8 +17,8 @@ struct Check {
     has_collisions: AtomicBool,
 }
 
-pub(super) fn start(filled: Filled) -> Next {
-    Next::Round(Arc::new(Check { filled, has_collisions: false.into() }))
+pub(super) fn start(filled: Filled) -> AfterRound {
+    AfterRound::Round(Arc::new(Check { filled, has_collisions: false.into() }))
 }
 
 impl Round for Check {
@@ -47,8 +47,8 @@ impl Round for Check {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { filled, has_collisions } = sole(self);
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let Self { filled, has_collisions } = into_inner(self);
         Ok(filled.finish(has_collisions.into_inner()))
     }
 }

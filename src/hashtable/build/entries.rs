@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::array::raw::read;
+use crate::array::read;
 use crate::hashtable::RowBlock;
 use crate::hashtable::bucket::{MAX_VALUE_BYTES, with_value_bytes};
 use crate::memory::Block;
@@ -52,7 +52,7 @@ impl Entries {
         mut visit: impl FnMut(u64, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let (bytes, stride) = (self.block.values::<u8>(), HASH_BYTES + self.tail_bytes.min(MAX_VALUE_BYTES));
-        // Segments are too short for the hardware to prefetch, or for one ahead to be enough.
+        // Segments are too short for the hardware to prefetch, so the one after the next is prefetched here.
         let mut segments = segments.fuse();
         let mut window = [segments.next(), segments.next(), segments.next()];
         while let [Some(segment), next, after] = window {

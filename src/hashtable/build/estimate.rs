@@ -45,7 +45,7 @@ impl SizeEstimate {
         let (usual, partition_bits) = (homes_for(self.keys, value_bytes) + 2, input.entries.partition_bits);
         let homes = (CACHED_HOMES >> partition_bits).clamp(usual, 2 * usual);
         let overflow = (usual / 9 + 8) << self.overflow_doublings;
-        let homes = if input.build.config.constant_hash { 1 } else { homes };
+        let homes = if cfg!(feature = "stress") && input.build.config.constant_hash { 1 } else { homes };
         Geometry { partition_bits, homes: homes as u32, per_partition: (homes + overflow) as u32 }
     }
 }

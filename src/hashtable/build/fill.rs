@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use super::entries::Entries;
 use super::estimate::SizeEstimate;
 use super::skew::{self, Segment};
-use super::{BuildInput, Next, Round, collisions, group, sole};
+use super::{AfterRound, BuildInput, Round, collisions, group, into_inner};
 use crate::Result;
-use crate::array::raw::read;
-use crate::hashtable::bloom::Bloom;
+use crate::array::read;
+use crate::hashtable::bloom::BucketFilter;
 use crate::hashtable::bucket::{Bucket, Buckets, with_value_bytes};
 use crate::hashtable::chains::{Chains, FillError};
 use crate::hashtable::{Index, RowBlock, Run, TableKind, TableStatistics};
@@ -36,7 +36,7 @@ impl PartitionedRows {
     }
 }
 
-pub(super) fn start(build: BuildInput, entries: Entries) -> Result<Next> {
+pub(super) fn start(build: BuildInput, entries: Entries) -> Result<AfterRound> {
     let mut starts = vec![0; entries.partitions() + 1];
     for bounds in &entries.bounds {
         starts.iter_mut().zip(bounds).for_each(|(start, bound)| *start += (bound - bounds[0]) as usize);
@@ -45,7 +45,7 @@ pub(super) fn start(build: BuildInput, entries: Entries) -> Result<Next> {
 }
 
 /// If the rows prove the first estimate wrong, [`Fill`] starts over.
-pub(super) fn first_try(input: PartitionedRows) -> Result<Next> {
+pub(super) fn first_try(input: PartitionedRows) -> Result<AfterRound> {
     let estimate = SizeEstimate::first(&input);
     Fill::start(input, estimate)
 }
@@ -67,12 +67,12 @@ struct Fill {
 struct Counts {
     /// For each slot, its rows; and later where the next of them goes.
     by_slot: Vec<u32>,
-    /// The slot of each entry or key_count.
+    /// The slot of each entry or key count.
     slots: Vec<u32>,
 }
 
 impl Fill {
-    fn start(input: PartitionedRows, estimate: SizeEstimate) -> Result<Next> {
+    fn start(input: PartitionedRows, estimate: SizeEstimate) -> Result<AfterRound> {
         let (kind, PartitionedRows { build, entries, .. }) = (estimate.table_kind(&input), &input);
         let (value_bytes, partitions) = (kind.value_bytes(&build.layout), entries.partitions());
         let geometry = estimate.geometry(&input, value_bytes);
@@ -89,7 +89,7 @@ impl Fill {
             keyed_rows: input.starts[partitions],
             ..TableStatistics::default()
         };
-        Ok(Next::Round(Arc::new(Self {
+        Ok(AfterRound::Round(Arc::new(Self {
             groups: group(sizes(), rows_per_task),
             input,
             estimate,
@@ -115,7 +115,7 @@ impl Fill {
         // SAFETY: the partitions' buckets do not overlap, and each partition has one task.
         let buckets = unsafe { self.buckets.block.part(partition * len..(partition + 1) * len) };
         let mut chains = Chains::<VALUE>::new(buckets, geometry);
-        // Only the words of sets and of runs go with repeats; saying so spares compiling the rest.
+        // Only sets and runs can have repeated keys. Saying so spares compiling this for other widths.
         if matches!(VALUE, 0 | 8) && self.estimate.repeats {
             self.count(simd, partition, &mut chains, counts)?;
             found.longest_run =
@@ -135,6 +135,7 @@ impl Fill {
         if partition == 0 {
             chains.close();
         }
+        debug_assert!(chains.distinct() <= self.input.rows_of(partition).len());
         found.distinct += chains.distinct();
         found.longest_chain = found.longest_chain.max(chains.longest_chain);
         Ok(())
@@ -177,7 +178,7 @@ impl Fill {
         Ok(())
     }
 
-    /// Turns each count into a run, and each row or key_count is given its place in it.
+    /// Turns each count into a run, and each row or key count is given its place in it.
     #[inline(always)]
     fn make_runs<const VALUE: usize>(
         &self,
@@ -240,9 +241,9 @@ impl Round for Fill {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
         let Self { input, estimate, kind, buckets, runs, statistics, met_duplicate, crowded, .. } =
-            sole(self);
+            into_inner(self);
         let (met_duplicate, crowded) = (met_duplicate.into_inner(), crowded.into_inner());
         if met_duplicate || crowded {
             drop((buckets, runs));
@@ -264,17 +265,17 @@ pub(super) struct Filled {
 
 impl Filled {
     /// What follows once every run has its rows.
-    pub fn placed(self) -> Next {
+    pub fn placed(self) -> AfterRound {
         let may_collide = !self.input.build.key_layout.is_exact() && self.statistics.longest_run > 1;
         if may_collide { collisions::start(self) } else { self.finish(false) }
     }
 
-    pub fn finish(self, has_collisions: bool) -> Next {
+    pub fn finish(self, has_collisions: bool) -> AfterRound {
         let Self { input: PartitionedRows { build, entries, .. }, buckets, runs, statistics, kind } = self;
-        let bloom = Bloom::new(build.config.budget.clone());
+        let bloom = BucketFilter::new(build.config.budget.clone());
         let rows = entries.wide_rows.filter(|_| kind == TableKind::Unique).unwrap_or(runs);
         let mut table = build.into_table(Index::Buckets(buckets, bloom), rows, kind, statistics);
         table.has_collisions = has_collisions;
-        Next::Table(table)
+        AfterRound::Table(table)
     }
 }

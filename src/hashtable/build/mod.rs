@@ -1,6 +1,6 @@
 //! Makes a table in rounds of small tasks, which any number of threads can run.
 //!
-//! [`survey`] learns what the rows look like and picks the layouts. Numbers of small range then go to
+//! [`statistics`] learns what the rows look like and picks the layouts. Numbers of small range then go to
 //! [`rank`]. All other keys go to [`scatter`], which partitions the rows, and to [`fill`], which makes
 //! each partition's buckets, helped by [`skew`] and followed by [`collisions`].
 
@@ -17,56 +17,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{BuildBatch, HashTable, Index, MARK_BYTES, RowBlock, RowLayout, TableKind, TableStatistics};
-use crate::array::raw::RowSelectionMut;
-use crate::key::{EncodedKeys, KeyLayout, KeyScratch, KeyTypes, Keys};
-use crate::memory::{Block, Budget, KIB, Reservation};
-use crate::simd::{Level, VECTOR_SIZE};
-use crate::{Result, Side};
-
-/// What a table is to be made of, and for.
-#[derive(Clone)]
-pub(crate) struct TableConfig {
-    pub side: Side,
-    pub schema: SchemaRef,
-    pub keys: Vec<usize>,
-    pub types: KeyTypes,
-    /// The columns that a match may fetch.
-    pub fetched: Vec<usize>,
-    /// Those of them that are worth a copy in each row.
-    pub copied: Vec<usize>,
-    /// Whether rows will be marked, which takes their ordinals.
-    pub marks: bool,
-    /// Whether anything but the presence of a key matters.
-    pub needs_rows: bool,
-    pub budget: Arc<Budget>,
-    pub level: Level,
-    pub threads: usize,
-    pub partitions: Option<usize>,
-    pub prefetch: usize,
-    pub seed: u64,
-    pub constant_hash: bool,
-}
-
-impl TableConfig {
-    /// The most memory that `rows` rows take in a table, with their batches, which count_fitting `byte_size`.
-    pub fn cost(&self, rows: usize, byte_size: usize) -> usize {
-        let in_place = |(key, &column): (usize, &usize)| {
-            self.types.reads_in_place(key, self.schema.field(column).data_type())
-        };
-        let converted_keys =
-            if self.keys.iter().enumerate().all(in_place) { 0 } else { byte_size + 16 * rows };
-        byte_size + converted_keys + HashTable::overhead(rows, self.max_row_bytes(), self.marks)
-    }
-
-    fn max_row_bytes(&self) -> usize {
-        let ordinals = self.marks || self.copied.len() < self.fetched.len();
-        self.types.max_row_bytes() + RowLayout::max_bytes(&self.schema, &self.copied, ordinals)
-    }
-}
+use super::{
+    BuildBatch, HashTable, Index, MARK_BYTES, RowBlock, RowLayout, TableConfig, TableKind, TableStatistics,
+};
+use crate::Result;
+use crate::array::RowSelectionMut;
+use crate::key::{EncodedKeys, KeyLayout, KeyScratch, Keys};
+use crate::memory::{Block, KIB, Reservation};
+use crate::simd::VECTOR_SIZE;
 
 /// Tasks that do not depend on each other.
 trait Round: Send + Sync {
@@ -80,23 +40,23 @@ trait Round: Send + Sync {
     fn run(&self, task: usize) -> Result<()>;
 
     /// Called once, when all tasks have run.
-    fn finish(self: Arc<Self>) -> Result<Next>;
+    fn finish(self: Arc<Self>) -> Result<AfterRound>;
 }
 
-enum Next {
+enum AfterRound {
     Round(Arc<dyn Round>),
     Table(Box<HashTable>),
 }
 
-fn sole<T>(round: Arc<T>) -> T {
+fn into_inner<T>(round: Arc<T>) -> T {
     Arc::into_inner(round).expect("every task has let go of the round")
 }
 
-/// What the survey found, which all later rounds work from.
+/// The batches, their keys and the layouts that the statistics chose. All later rounds work from it.
 struct BuildInput {
     config: TableConfig,
     batches: Vec<BuildBatch>,
-    /// One for each of `kept`.
+    /// One for each of `batches`.
     keys: Vec<Keys>,
     row_count: usize,
     key_layout: KeyLayout,
@@ -155,9 +115,9 @@ impl BuildInput {
         }
     }
 
-    fn writer(&self, batch: usize) -> impl Fn(Range<usize>, &mut RowSelectionMut) + '_ {
-        let BuildBatch { batch, first, .. } = &self.batches[batch];
-        let writer = self.layout.writer(batch, *first, &self.config.fetched);
+    fn writer(&self, index: usize) -> impl Fn(Range<usize>, &mut RowSelectionMut) + '_ {
+        let BuildBatch { batch, first, .. } = &self.batches[index];
+        let writer = self.layout.writer(batch, index, *first, &self.config.fetched);
         move |range, rows| writer.write(range, rows)
     }
 
@@ -176,12 +136,24 @@ impl BuildInput {
                 self.layout.bytes,
                 self.config.marks,
             ));
+            // Rows point at the keys that were converted, so those stay.
             self.reservation.shrink_to(index_bytes + rows.block.len() + marks + converted);
         } else {
             self.keys.clear();
             self.reservation.shrink_to(index_bytes + rows.block.len() + marks);
         }
+        debug_assert!(
+            statistics.distinct <= statistics.keyed_rows && statistics.keyed_rows <= self.row_count
+        );
+        debug_assert!(
+            rows.block.len() == (self.row_count + 1) * rows.stride,
+            "a padding row follows the rows"
+        );
+        debug_assert!(kind != TableKind::Inline || self.layout.bytes <= super::bucket::MAX_VALUE_BYTES);
+        debug_assert!(kind == TableKind::Runs || kind == TableKind::Set || statistics.longest_run <= 1);
+        let has_ordinals = self.layout.ordinal.is_some();
         Box::new(HashTable {
+            batch_at: if has_ordinals { super::batch_index(&self.batches) } else { Vec::new() },
             schema: self.config.schema,
             types: self.config.types,
             key_layout: self.key_layout,
@@ -202,7 +174,7 @@ impl BuildInput {
 }
 
 /// The answer to one call of [`TableBuilder::work`].
-pub(crate) enum Progress {
+pub(crate) enum BuildProgress {
     Working,
     /// Other threads have the remaining tasks, or have finished the table.
     Blocked,
@@ -227,10 +199,19 @@ impl TableBuilder {
         Self(Mutex::new(Schedule { round: Some(round), next_task: 0, running: 0 }))
     }
 
+    /// Runs all tasks on the calling thread.
+    pub fn finish(self) -> Result<Box<HashTable>> {
+        loop {
+            if let BuildProgress::Built(table) = self.work()? {
+                return Ok(table);
+            }
+        }
+    }
+
     /// Runs one task, if there is one. After an error the builder is of no further use.
-    pub fn work(&self) -> Result<Progress> {
+    pub fn work(&self) -> Result<BuildProgress> {
         let mut schedule = self.0.lock();
-        let Some(round) = schedule.round.clone() else { return Ok(Progress::Blocked) };
+        let Some(round) = schedule.round.clone() else { return Ok(BuildProgress::Blocked) };
         let (task, tasks) = (schedule.next_task, round.tasks());
         if task < tasks && schedule.running < round.width() {
             schedule.next_task += 1;
@@ -241,19 +222,19 @@ impl TableBuilder {
             schedule.running -= 1;
         } else if schedule.running > 0 {
             drop(round);
-            return Ok(Progress::Blocked);
+            return Ok(BuildProgress::Blocked);
         }
         drop(round);
         if schedule.running > 0 || schedule.next_task < tasks {
-            return Ok(Progress::Working);
+            return Ok(BuildProgress::Working);
         }
         let round = schedule.round.take().expect("only the last task ends a round");
         drop(schedule);
         match round.finish()? {
-            Next::Table(table) => Ok(Progress::Built(table)),
-            Next::Round(round) => {
+            AfterRound::Table(table) => Ok(BuildProgress::Built(table)),
+            AfterRound::Round(round) => {
                 *self.0.lock() = Schedule { round: Some(round), next_task: 0, running: 0 };
-                Ok(Progress::Working)
+                Ok(BuildProgress::Working)
             }
         }
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{BuildInput, Next, Round, scatter, sole, steps};
+use super::{AfterRound, BuildInput, Round, into_inner, scatter, steps};
 use crate::Result;
-use crate::array::raw::RowSelectionMut;
+use crate::array::RowSelectionMut;
 use crate::hashtable::direct::Direct;
 use crate::hashtable::{Index, RowBlock, TableKind, TableStatistics};
 use crate::key::KeyScratch;
@@ -35,9 +35,9 @@ pub(super) fn suits(build: &BuildInput) -> Option<u64> {
     (is_dense && !must_repeat && !config.constant_hash).then_some(greatest)
 }
 
-pub(super) fn start(build: BuildInput, greatest: u64) -> Next {
+pub(super) fn start(build: BuildInput, greatest: u64) -> AfterRound {
     let groups = build.groups(0);
-    Next::Round(Arc::new(Presence { build, greatest, groups, bitmaps: Mutex::default() }))
+    AfterRound::Round(Arc::new(Presence { build, greatest, groups, bitmaps: Mutex::default() }))
 }
 
 struct Presence {
@@ -71,12 +71,12 @@ impl Round for Presence {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { build, greatest, groups, bitmaps } = sole(self);
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let Self { build, greatest, groups, bitmaps } = into_inner(self);
         let mut others = bitmaps.into_inner();
         let cells = others.pop().expect("there is a row, so a task ran");
         let keys = Mutex::new(vec![0; Direct::cell_count(greatest).div_ceil(CELLS_PER_TASK)]);
-        Ok(Next::Round(Arc::new(RankCells {
+        Ok(AfterRound::Round(Arc::new(RankCells {
             build,
             greatest,
             groups,
@@ -124,11 +124,11 @@ impl Round for RankCells {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let mut count = sole(self);
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let mut count = into_inner(self);
         if !count.is_merged {
             into_starts(count.keys.get_mut());
-            return Ok(Next::Round(Arc::new(Self { others: Vec::new(), is_merged: true, ..count })));
+            return Ok(AfterRound::Round(Arc::new(Self { others: Vec::new(), is_merged: true, ..count })));
         }
         let Self { build, greatest, groups, cells, keys, .. } = count;
         let distinct = keys.into_inner().pop().map_or(0, u64::from);
@@ -145,7 +145,7 @@ impl Round for RankCells {
         };
         if !build.config.needs_rows {
             let rows = build.rows(false)?;
-            return Ok(Next::Table(build.into_table(
+            return Ok(AfterRound::Table(build.into_table(
                 Index::Direct(direct),
                 rows,
                 TableKind::Set,
@@ -157,7 +157,7 @@ impl Round for RankCells {
             return scatter::start(build);
         }
         let rows = build.rows(true)?;
-        Ok(Next::Round(Arc::new(PlaceRows { build, groups, direct, rows, statistics })))
+        Ok(AfterRound::Round(Arc::new(PlaceRows { build, groups, direct, rows, statistics })))
     }
 }
 
@@ -198,7 +198,9 @@ impl Round for PlaceRows {
                         next_unusable += 1;
                     }
                 }
-                // SAFETY: the keys are distinct, so no two rows of any tasks have the same place.
+                debug_assert!(places[..len].iter().all(|&place| (place as usize) < build.row_count));
+                // SAFETY: `RankCells` starts this round only if all keys are distinct, so their ranks are, and each
+                // task numbers its keyless rows from a start of its own. No two rows have the same place.
                 let mut picked =
                     unsafe { RowSelectionMut::shared(rows.block.raw(), rows.stride, &places[..len]) };
                 write(range, &mut picked);
@@ -207,8 +209,8 @@ impl Round for PlaceRows {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { build, direct, rows, statistics, .. } = sole(self);
-        Ok(Next::Table(build.into_table(Index::Direct(direct), rows, TableKind::Unique, statistics)))
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let Self { build, direct, rows, statistics, .. } = into_inner(self);
+        Ok(AfterRound::Table(build.into_table(Index::Direct(direct), rows, TableKind::Unique, statistics)))
     }
 }

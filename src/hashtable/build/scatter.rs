@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::entries::{Entries, HASH_BYTES};
-use super::{BuildInput, Next, Round, fill, sole, steps};
+use super::{AfterRound, BuildInput, Round, fill, into_inner, steps};
 use crate::Result;
-use crate::array::raw::{RowSelectionMut, write};
+use crate::array::{RowSelectionMut, write};
 use crate::hashtable::bucket::{
     MAX_BUCKETS_PER_PARTITION, MAX_VALUE_BYTES, homes_for, partition_of, with_value_bytes,
 };
@@ -27,7 +27,7 @@ struct Scatter {
     groups: Vec<(Range<usize>, OnceLock<Vec<u32>>)>,
 }
 
-pub(super) fn start(mut build: BuildInput) -> Result<Next> {
+pub(super) fn start(mut build: BuildInput) -> Result<AfterRound> {
     build.key_layout = build.key_layout.for_hashing();
     let (config, rows) = (&build.config, build.row_count);
     let is_wide = build.layout.bytes > MAX_VALUE_BYTES;
@@ -48,7 +48,7 @@ pub(super) fn start(mut build: BuildInput) -> Result<Next> {
         partition_bits: partitions.ilog2(),
         bounds: Vec::new(),
     };
-    Ok(Next::Round(Arc::new(Scatter { build, entries, groups })))
+    Ok(AfterRound::Round(Arc::new(Scatter { build, entries, groups })))
 }
 
 impl Scatter {
@@ -138,8 +138,8 @@ impl Round for Scatter {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { build, mut entries, groups } = sole(self);
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let Self { build, mut entries, groups } = into_inner(self);
         entries.bounds = groups.into_iter().filter_map(|(_, bounds)| bounds.into_inner()).collect();
         fill::start(build, entries)
     }

@@ -1,7 +1,7 @@
 //! Splits a partition that hot keys made oversized into segments, for several workers.
 //!
-//! It has no more distinct keys than any other. So each segment tallies its rows by key, one worker
-//! puts the few tallies into the buckets, and each segment then copies its rows to their runs.
+//! It has no more distinct keys than any other. So each segment counts its rows by key, one worker
+//! puts the few counts into the buckets, and each segment then copies its rows to their runs.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::fill::{self, Filled, PartitionedRows};
-use super::{Next, Round, group, sole};
+use super::{AfterRound, Round, group, into_inner};
 use crate::Result;
 use crate::simd::VECTOR_SIZE;
 
@@ -32,7 +32,8 @@ pub(super) struct Segment {
     pub keys: Mutex<HashMap<u64, KeyCount, BuildHasherDefault<Rotate>>>,
 }
 
-/// The keys are hashes already. Their high bits are the partition's, so these move out of the way.
+/// The keys are hashes already. All of a partition have the same high bits, which `HashMap` needs to differ,
+/// so the low bits are rotated there.
 #[derive(Default)]
 pub(super) struct Rotate(u64);
 
@@ -55,7 +56,7 @@ pub(super) fn segments_of(segments: &[Segment], partition: usize) -> &[Segment] 
     &segments[bound(partition)..bound(partition + 1)]
 }
 
-pub(super) fn count(mut input: PartitionedRows) -> Result<Next> {
+pub(super) fn count(mut input: PartitionedRows) -> Result<AfterRound> {
     let partitions = input.entries.partitions();
     let oversized = (2 * SEGMENT_ROWS).max(4 * input.starts[partitions] / partitions);
     for partition in 0..partitions {
@@ -72,7 +73,7 @@ pub(super) fn count(mut input: PartitionedRows) -> Result<Next> {
     if input.segments.is_empty() {
         fill::first_try(input)
     } else {
-        Ok(Next::Round(Arc::new(CountKeys(input))))
+        Ok(AfterRound::Round(Arc::new(CountKeys(input))))
     }
 }
 
@@ -91,16 +92,16 @@ impl Round for CountKeys {
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        fill::first_try(sole(self).0)
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        fill::first_try(into_inner(self).0)
     }
 }
 
-pub(super) fn place(filled: Filled) -> Next {
+pub(super) fn place(filled: Filled) -> AfterRound {
     if filled.input.segments.is_empty() {
         filled.placed()
     } else {
-        Next::Round(Arc::new(PlaceSegments(filled)))
+        AfterRound::Round(Arc::new(PlaceSegments(filled)))
     }
 }
 
@@ -118,14 +119,14 @@ impl Round for PlaceSegments {
             let place = &mut keys.entry(hash).or_default().place;
             std::mem::replace(place, *place + 1)
         };
-        // SAFETY: filling gave each key_count as many places as it has rows, apart from all others.
+        // SAFETY: filling gave each key count as many places as it has rows, apart from all others.
         unsafe {
             entries.copy_rows(entries.segments(segment.partition, segment.tasks.clone()), runs, next_place)
         };
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        Ok(sole(self).0.placed())
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        Ok(into_inner(self).0.placed())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 
-use super::{BuildInput, Next, Round, TableConfig, group, rank, rows_per_task, scatter, sole};
+use super::{AfterRound, BuildInput, Round, TableConfig, group, into_inner, rank, rows_per_task, scatter};
 use crate::Result;
 use crate::array::batches::byte_size;
 use crate::hashtable::row_layout::ColumnStatistics;
@@ -22,7 +22,7 @@ pub(super) struct CollectStatistics {
 }
 
 struct TaskStatistics {
-    /// Each batch's keys and byte_size.
+    /// Each batch's keys, and its size in bytes.
     batches: Vec<(Keys, usize)>,
     keys: KeyStatistics,
     values: Vec<Option<ColumnStatistics>>,
@@ -30,7 +30,8 @@ struct TaskStatistics {
 
 impl TaskStatistics {
     fn none(config: &TableConfig) -> Self {
-        let statistics = |column| config.fetched.contains(&column).then(ColumnStatistics::default);
+        let statistics =
+            |column| config.fetched.binary_search(&column).is_ok().then(ColumnStatistics::default);
         let values = (0..config.schema.fields().len()).map(statistics).collect();
         Self { batches: Vec::new(), keys: KeyStatistics::empty(&config.types), values }
     }
@@ -52,57 +53,49 @@ impl Round for CollectStatistics {
 
     fn run(&self, task: usize) -> Result<()> {
         let (config, (group, out)) = (&self.config, &self.groups[task]);
-        let mut statistics_of_task = TaskStatistics::none(config);
+        let mut found = TaskStatistics::none(config);
         for batch in &self.batches[group.clone()] {
             let keys = config.types.read(batch, &config.keys, config.side)?;
             vectorized!(config.level, _ => {
-                statistics_of_task.keys.add(&keys);
-                for (statistics, array) in statistics_of_task.values.iter_mut().zip(batch.columns()) {
+                found.keys.add(&keys);
+                for (statistics, array) in found.values.iter_mut().zip(batch.columns()) {
                     if let Some(statistics) = statistics {
                         statistics.merge(&ColumnStatistics::of(array));
                     }
                 }
             });
-            statistics_of_task.batches.push((keys, byte_size(batch)));
+            found.batches.push((keys, byte_size(batch)));
         }
-        out.get_or_init(|| statistics_of_task);
+        out.get_or_init(|| found);
         Ok(())
     }
 
-    fn finish(self: Arc<Self>) -> Result<Next> {
-        let Self { config, batches, mut reservation, groups } = sole(self);
+    fn finish(self: Arc<Self>) -> Result<AfterRound> {
+        let Self { config, batches, mut reservation, groups } = into_inner(self);
         let mut all = TaskStatistics::none(&config);
-        for statistics_of_task in
-            groups.into_iter().filter_map(|(_, statistics_of_task)| statistics_of_task.into_inner())
-        {
-            all.keys.merge(&statistics_of_task.keys);
-            let values = all.values.iter_mut().flatten().zip(statistics_of_task.values.iter().flatten());
+        for found in groups.into_iter().filter_map(|(_, found)| found.into_inner()) {
+            all.keys.merge(&found.keys);
+            let values = all.values.iter_mut().flatten().zip(found.values.iter().flatten());
             values.for_each(|(all, some)| all.merge(some));
-            all.batches.extend(statistics_of_task.batches);
+            all.batches.extend(found.batches);
         }
         let (mut numbered, mut keys, mut row_count) = (Vec::new(), Vec::new(), 0);
         for (batch, (batch_keys, byte_size)) in batches.into_iter().zip(all.batches) {
-            let hold = Arc::new((config.budget.charge(byte_size), reservation.split(byte_size)));
-            numbered.push(BuildBatch { batch, first: row_count, hold });
+            let memory = Arc::new((config.budget.charge(byte_size), reservation.split(byte_size)));
+            numbered.push(BuildBatch { batch, first: row_count, memory });
             row_count += batch_keys.rows;
             keys.push(batch_keys);
         }
         let layouts = |has_room| {
             let keys = KeyLayout::new(&all.keys, has_room, config.seed, config.constant_hash);
-            let rows = RowLayout::new(
-                &config.schema,
-                &all.values,
-                &config.copied,
-                keys.row_bytes(),
-                config.marks,
-                has_room,
-            );
+            let rows = RowLayout::new(&config, &numbered, &all.values, keys.row_bytes(), has_room);
             (keys, rows)
         };
-        let has_room = layouts(true);
+        // Padded rows and texts in place are faster, but take more than was reserved.
+        let fast = layouts(true);
         let overhead = |row_bytes| HashTable::overhead(row_count, row_bytes, config.marks);
-        let extra = overhead(has_room.1.bytes).saturating_sub(overhead(config.max_row_bytes()));
-        let (key_layout, layout) = if reservation.try_grow(extra) { has_room } else { layouts(false) };
+        let extra = overhead(fast.1.bytes).saturating_sub(overhead(config.max_row_bytes()));
+        let (key_layout, layout) = if reservation.try_grow(extra) { fast } else { layouts(false) };
         let build =
             BuildInput { config, batches: numbered, keys, row_count, key_layout, layout, reservation };
         match rank::suits(&build) {

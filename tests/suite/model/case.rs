@@ -118,7 +118,7 @@ impl Case {
 
     fn choose_resources(&mut self, rng: &mut Rng) {
         let options = &mut self.options;
-        options.threads = Some(pick(rng, &[1, 1, 2, 3, 8]));
+        options.threads = Some(pick(rng, &[1, 1, 1, 2, 2, 3, 3, 8, 8, 64]));
         options.batch_rows = sometimes(rng, 2, &[1, 2, 5, 10, 100]);
         options.kernel = Some(pick(rng, &Kernel::available()));
         options.partitions = sometimes(rng, 3, &[1, 2, 16, 64]);

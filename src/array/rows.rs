@@ -81,7 +81,7 @@ pub(crate) struct RowSelection<'a> {
 }
 
 impl<'a> RowSelection<'a> {
-    /// Those that are listed within `range`.
+    /// A stretch of the selection. `range` may pass its end.
     #[inline(always)]
     pub fn part(&self, range: Range<usize>) -> Self {
         let len = self.rows.len();
@@ -124,7 +124,7 @@ impl<'a> RowSelection<'a> {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
         let StridedRows { bytes, stride } = self.store;
         self.rows.iter().map(move |&row| {
-            // SAFETY: picking checked that the highest row ends inside `bytes`.
+            // SAFETY: `pick` and `pick_range`, the only constructors, checked that every row ends inside `bytes`.
             unsafe { std::slice::from_raw_parts(bytes.as_ptr().add(row as usize * stride), stride) }
         })
     }
@@ -174,7 +174,7 @@ impl<'a> RowSelectionMut<'a> {
     }
 }
 
-/// Where a long value's bytes are, in a batch that the table keeps. All zeros is an empty value.
+/// A pointer to a text value in an Arrow buffer that something else keeps alive. All zeros is an empty value.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct TextRef {

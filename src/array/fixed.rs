@@ -1,17 +1,14 @@
 //! Columns whose values all have one of a few widths.
 
-use std::sync::Arc;
-
-use arrow_array::{Array, ArrayRef, UInt32Array, make_array};
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use bytemuck::Pod;
 
-use super::{RowSelection, read};
+use super::layout::fixed_values;
+use super::rows::{RowSelection, read};
 use crate::Result;
-use crate::array;
-use crate::memory::BufferPool;
 use crate::simd::{Level, vectorized, with_const};
 
 /// The bytes in each value, if that is a width that the kernels know.
@@ -32,11 +29,7 @@ pub(crate) struct Fixed {
 impl Fixed {
     pub fn of(array: &dyn Array) -> Option<Self> {
         let width = fixed_width(array.data_type())?;
-        let data = array.to_data();
-        Some(Self {
-            bytes: data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width),
-            width,
-        })
+        Some(Self { bytes: fixed_values(array)?.slice_with_length(0, array.len() * width), width })
     }
 
     /// 4 or 8 if every value, as a signed number, fits in so many bytes; else the width.
@@ -65,7 +58,7 @@ impl Fixed {
         if beyond_4 == 0 { 4 } else { 8 }
     }
 
-    /// Copies the values at `rows` to `out`.
+    /// Copies the values at `rows` to `out`. A row past the end, as that of a NULL index may be, gives any value.
     pub fn gather(&self, rows: &[u32], out: &mut [u8]) {
         with_const!(WIDTH = self.width; 1 | 2 | 4 | 8 | 16 | 32 => self.gather_low::<WIDTH, WIDTH>(rows, out));
     }
@@ -83,11 +76,10 @@ impl Fixed {
     fn gather_low<const WIDTH: usize, const STORED: usize>(&self, rows: &[u32], out: &mut [u8]) {
         let values = self.bytes.as_chunks::<WIDTH>().0;
         let Some(last) = values.len().checked_sub(1) else { return };
-        debug_assert!(rows.iter().all(|&row| row as usize <= last));
         // Clamping needs no branch, unlike a bounds check.
         let value = |row: u32| read::<[u8; STORED]>(&values[last.min(row as usize)], 0);
         for (out, rows) in out.as_chunks_mut().0.chunks_mut(256).zip(rows.chunks(256)) {
-            // The partner of a long run repeats.
+            // A probe row with many matches is listed many times in a row.
             if rows[0] == rows[rows.len() - 1] && rows.iter().fold(0, |all, row| all | row ^ rows[0]) == 0 {
                 out[..rows.len()].fill(value(rows[0]));
             } else {
@@ -142,47 +134,4 @@ pub(crate) fn fixed_array(
     let rows = values.len() / fixed_width(data_type).expect("a fixed-width type");
     let data = ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls);
     Ok(make_array(data.align_buffers(true).build()?))
-}
-
-/// The rows of any column at `rows`; those of a fixed-width one in a recycled buffer.
-pub(crate) fn take_rows(
-    array: &ArrayRef,
-    rows: &UInt32Array,
-    buffer_pool: &Arc<BufferPool>,
-) -> Result<ArrayRef> {
-    let Some(fixed) = Fixed::of(array) else { return Ok(array::take(array, rows)?) };
-    let rows = rows.values();
-    let mut values = buffer_pool.filled(rows.len() * fixed.width)?;
-    fixed.gather(rows, values.bytes_mut());
-    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    let nulls = nulls.map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), rows)));
-    fixed_array(array.data_type(), values.into_buffer(), nulls)
-}
-
-pub(crate) fn gather_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
-    BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize))
-}
-
-/// Writes the bits from `first` on to `flags`, a byte each.
-#[inline(always)]
-pub(crate) fn expand_bits(bits: &BooleanBuffer, first: usize, flags: &mut [u8]) {
-    let words =
-        arrow_buffer::bit_chunk_iterator::BitChunks::new(bits.values(), bits.offset() + first, flags.len());
-    for (word, flags) in words.iter_padded().zip(flags.chunks_mut(64)) {
-        match flags.first_chunk_mut() {
-            Some(whole) => *whole = spread_bits(word),
-            None => flags.copy_from_slice(&spread_bits(word)[..flags.len()]),
-        }
-    }
-}
-
-/// A flag for each bit, the lowest first.
-#[inline(always)]
-pub(crate) fn spread_bits(word: u64) -> [u8; 64] {
-    // Each byte of the product keeps one of eight bits, which the addition carries to its top.
-    let spread = |bits: u8| {
-        let kept = (u64::from(bits) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
-        ((kept + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101).to_le_bytes()
-    };
-    bytemuck::cast(word.to_le_bytes().map(spread))
 }
