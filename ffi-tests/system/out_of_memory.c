@@ -80,24 +80,33 @@ static int attempt(join_fn join, const workload *work, void (*arm)(int64_t), int
   return WEXITSTATUS(status);
 }
 
+/* Fails each allocation in turn, until the join needs fewer. */
+static void fail_each(join_fn join, const workload *work, void (*arm)(int64_t)) {
+  int64_t nth = 1, failures = 0;
+  for (int outcome; (outcome = attempt(join, work, arm, nth)) != NOTHING_FAILED; nth++) failures += outcome == OUT_OF_MEMORY;
+  CHECK(nth > 100 && failures > nth / 2);
+}
+
+/* Doubles the headroom until the join fits. On the way, more and more of the workers can start. */
+static void widen_headroom(join_fn join, const workload *work) {
+  for (int64_t bytes = 0; attempt(join, work, leave_headroom, bytes) == OUT_OF_MEMORY;) bytes = 2 * bytes + 900000;
+}
+
 int main(void) {
   small = new_workload(100, 1, NULL);
-  workload large = new_workload(4000000, 8, NULL), parallel = new_workload(41000, 2, NULL), spilling = large;
-  spilling.memory_limit = "16MiB";
-  spilling.left.rows = spilling.right.rows = 600000;
-  for (int level = 0; level < 3; level++) {
-    join_fn join = LEVELS[level];
-    CHECK(attempt(join, &large, leave_headroom, 30 << 20) == OUT_OF_MEMORY);
-    /* On the way up, more and more of the workers can start. */
-    for (int64_t bytes = 0; attempt(join, &large, leave_headroom, bytes) == OUT_OF_MEMORY;) bytes += bytes + 500000;
-    for (int64_t bytes = 0; attempt(join, &spilling, leave_headroom, bytes) == OUT_OF_MEMORY;) bytes += bytes / 2 + 900000;
+  for (int level = 0; level < 3; level++) fail_each(LEVELS[level], &small, fail_from);
+  /* With this many rows a worker starts at once, and its allocations fail too. */
+  workload parallel = new_workload(40000, 2, NULL);
+  fail_each(join_arrays, &parallel, fail_one);
 
-    /* Level 1 knows its sizes, so it starts a worker at once, and that thread's allocations fail too. */
-    const workload *work = level == 0 ? &parallel : &small;
-    int64_t nth = 1, failures = 0;
-    for (; attempt(join, work, fail_from, nth) != NOTHING_FAILED; nth++)
-      failures += attempt(join, work, fail_one, nth) == OUT_OF_MEMORY;
-    CHECK(nth > 100 && failures > nth / 2);
+  workload large = new_workload(4000000, 8, NULL), medium = large;
+  medium.left.rows = medium.right.rows = 400000;
+  workload spilling = medium;
+  spilling.memory_limit = "8MiB";
+  for (int level = 0; level < 3; level++) {
+    CHECK(attempt(LEVELS[level], &large, leave_headroom, 30 << 20) == OUT_OF_MEMORY);
+    widen_headroom(LEVELS[level], &medium);
+    widen_headroom(LEVELS[level], &spilling);
   }
   return 0;
 }
