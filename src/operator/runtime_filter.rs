@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_empty_array, new_null_array};
 use arrow_buffer::BooleanBuffer;
-use arrow_ord::ord::make_comparator;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::table::Purpose;
@@ -175,13 +174,13 @@ fn widen(range: &mut ArrayRef, values: &ArrayRef) -> Result<()> {
         return Ok(());
     }
     // The table accepts text in any of its forms.
-    let found = types::cast(&extremes(values)?, data_type)?;
+    let found = types::widen(&extremes(values)?, data_type)?;
     *range = array::compact(&extremes(&array::concat(&[range.clone(), found], BufferPool::none())?)?)?;
     Ok(())
 }
 
 fn extremes(values: &ArrayRef) -> Result<ArrayRef> {
-    let compare = make_comparator(values, values, Default::default())?;
+    let compare = types::comparator(values).expect("the type has an order");
     let nulls = values.nulls();
     let mut rows = (0..values.len()).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row)));
     let found = rows.next().map(|first| {
@@ -228,7 +227,7 @@ impl KeyList {
             if !new_rows.is_empty() && self.is_short() {
                 let new_rows = UInt32Array::from(new_rows);
                 let copy = |(column, to): (&ArrayRef, _)| {
-                    array::compact(&types::cast(&array::take(column, &new_rows)?, to)?)
+                    array::compact(&types::widen(&array::take(column, &new_rows)?, to)?)
                 };
                 self.parts.push(part.iter().zip(types).map(copy).collect::<Result<_>>()?);
             }
@@ -248,7 +247,13 @@ impl KeyList {
         };
         let columns = (0..schema.fields().len()).map(column).collect::<Result<Vec<_>>>()?;
         // In ascending order, which suits an index.
-        let comparators = columns.iter().filter_map(|it| make_comparator(it, it, Default::default()).ok());
+        let comparators = columns.iter().filter_map(|column| {
+            let compare = types::comparator(column)?;
+            Some(move |a, b| match (column.is_valid(a), column.is_valid(b)) {
+                (true, true) => compare(a, b),
+                (a, b) => a.cmp(&b),
+            })
+        });
         let (comparators, mut order) =
             (comparators.collect::<Vec<_>>(), Vec::from_iter(0..self.seen.len() as u32));
         order.sort_by(|&a, &b| {

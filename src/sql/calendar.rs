@@ -63,7 +63,7 @@ fn shifted(timestamp: &Node, op: Arithmetic, by: &Node) -> Option<Node> {
 /// The same bits in another type.
 fn reinterpreted(node: &Node, to: &DataType) -> Node {
     let target = to.clone();
-    node.try_map(to.clone(), move |array, _| types::cast(array, &target))
+    node.try_map(to.clone(), move |array, _| types::reinterpret(array, target.clone()))
 }
 
 fn literal(node: &Node) -> Option<IntervalMonthDayNano> {

@@ -1,7 +1,5 @@
 //! `CAST`, and the conversions that operators ask for.
 
-use std::sync::Arc;
-
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Decimal128Type, Decimal256Type, Float32Type, Float64Type, validate_decimal_precision_and_scale,
@@ -12,7 +10,7 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
 use super::node::{Node, Typing};
-use crate::types::{self, Class, ParseError, Scaled};
+use crate::types::{self, Class, ParseError};
 use crate::{Result, names};
 
 /// The exact type of a number about which nothing is known. A product of two keeps 20 whole digits.
@@ -103,35 +101,20 @@ pub(super) fn cast(node: &Node, to: &DataType) -> Result<Node> {
         }
         (Text, _) if types::can_parse(to) => Ok(parsed(node, to)),
         (Decimal, Float) => Ok(nearest_float(node, to)),
-        // Arrow cuts the fraction off, where SQL rounds.
-        (Decimal, Integer) => Ok(arrow_cast(&arrow_cast(node, &DataType::Decimal256(76, 0)), to)),
-        (Float, Integer) => {
-            let rounded = widened(node, &DataType::Float64).try_map(DataType::Float64, |array, _| {
-                Ok(Arc::new(
-                    array.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
-                ))
-            });
-            Ok(arrow_cast(&rounded, to))
-        }
-        // Arrow multiplies days up to fine units without a check.
-        (Date, Timestamp { .. }) => {
-            let milliseconds = widened(node, &DataType::Date64);
-            Ok(arrow_cast(&arrow_cast(&milliseconds, &DataType::Timestamp(TimeUnit::Millisecond, None)), to))
-        }
         (Boolean | Integer | Decimal | Float, Boolean | Integer | Decimal | Float)
         | (Timestamp { .. }, Date | Time | Timestamp { .. })
-        | (Date, Date)
+        | (Date, Date | Timestamp { .. })
         | (Time, Time)
         | (_, Text)
             if can_cast_types(&node.data_type, to) =>
         {
-            Ok(arrow_cast(node, to))
+            Ok(converted(node, to))
         }
         _ => Err(node.position.invalid(format!("{} cannot be cast to {to}", node.description()))),
     }
 }
 
-/// Arrow divides the digits by a power of ten, which gives the nearest `Float64` only while that holds both.
+/// Dividing the digits by a power of ten gives the nearest `Float64` only while that holds both.
 fn nearest_float(decimal: &Node, to: &DataType) -> Node {
     let target = to.clone();
     decimal.try_map(to.clone(), move |array, node| {
@@ -148,22 +131,16 @@ fn nearest_float(decimal: &Node, to: &DataType) -> Node {
     })
 }
 
-fn arrow_cast(node: &Node, to: &DataType) -> Node {
+fn converted(node: &Node, to: &DataType) -> Node {
     let target = to.clone();
     node.try_map(to.clone(), move |array, node| {
         let failed = |cause: &dyn std::fmt::Display| {
             node.position.data(format!("the CAST to {target} failed: {cause}"))
         };
-        // Arrow's own rescaling can wrap, both in its count of digits and in a value.
-        let scale =
-            |of: &DataType| Scaled::of(of).filter(|_| Class::of(of) == Class::Decimal).map(|of| of.scale);
-        let rescales = scale(array.data_type()).zip(scale(&target)).is_some_and(|(from, to)| from <= to);
-        let result = if rescales { types::widen(array, &target) } else { types::cast(array, &target) };
-        let result = result.map_err(|error| failed(&error))?;
+        let result = types::cast(array, &target).map_err(|error| failed(&error))?;
         let is_too_long = |row| result.is_valid(row) && has_too_many_digits(&result, row);
         let overflowed = |row| is_infinite(&result, row) && !is_infinite(array, row);
-        if result.null_count() > array.null_count()
-            || rescales && (0..array.len()).any(is_too_long)
+        if target.is_decimal() && (0..array.len()).any(is_too_long)
             || target == DataType::Float32 && (0..array.len()).any(overflowed)
         {
             return Err(failed(&"a value is out of range"));

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, new_null_array};
 use arrow_buffer::{BooleanBuffer, Buffer};
-use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType;
 
 use super::decode::{decode, gather, values_and_indices};
-use super::format::format;
 use super::kernels::with_nulls;
-use super::{Class, Conformed, float, nested, scaled};
+use super::{Class, Conformed, convert_bytes, float, nested, scaled};
 use crate::Result;
 
 /// What becomes of `-0.0` and of NaNs with other bits.
@@ -48,7 +46,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: FloatMode) -> Res
         _ if from == Class::Float || class == Class::Float => float::convert(&array, to, floats),
         _ if array.data_type() == to => Ok(Conformed::exact(array)),
         (Class::Binary, DataType::FixedSizeBinary(width)) => to_fixed_binary(&array, *width),
-        (Class::Text | Class::Binary, _) => Ok(Conformed::exact(cast(&array, to)?)),
+        (Class::Text | Class::Binary, _) => Ok(Conformed::exact(convert_bytes(&array, to)?)),
         _ => scaled::convert(&array, to),
     }
 }
@@ -63,17 +61,8 @@ pub(super) fn gather_conformed(from: Conformed, indices: &dyn Array) -> Result<C
     Ok(Conformed::new(gather(&from.values, indices)?, out_of_range))
 }
 
-/// Arrow's cast, with failures as errors and not as NULLs. Decimals and times become text that loses nothing.
-pub(crate) fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    let from = array.data_type();
-    if to.is_string() && (from.is_decimal() || from.is_temporal()) {
-        return cast(&format(array)?, to);
-    }
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 fn to_fixed_binary(array: &ArrayRef, width: i32) -> Result<Conformed> {
-    let views = cast(array, &DataType::BinaryView)?;
+    let views = convert_bytes(array, &DataType::BinaryView)?;
     let (views, size) = (views.as_binary_view(), width as usize);
     let mut bytes = vec![0u8; views.len() * size];
     let out_of_range = BooleanBuffer::collect_bool(views.len(), |row| {

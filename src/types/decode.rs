@@ -12,7 +12,7 @@ use arrow_array::{Array, ArrayRef, GenericByteViewArray, UInt32Array, make_array
 use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::DataType;
 
-use super::convert::cast;
+use super::widen;
 use crate::{Result, array};
 
 /// `array` without encodings at top level. Encoded text and binary become views of the same bytes.
@@ -57,7 +57,7 @@ pub(crate) fn gather(values: &dyn Array, indices: &dyn Array) -> Result<ArrayRef
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), indices.len()));
     }
-    let indices = cast(indices, &DataType::UInt32)?;
+    let indices = widen(&make_array(indices.to_data()), &DataType::UInt32)?;
     array::take(values, indices.as_primitive())
 }
 
@@ -72,7 +72,7 @@ where
     if values.len() <= indices.len() || values.values().len() > i32::MAX as usize {
         return gather(&GenericByteViewArray::<V>::from(values), indices);
     }
-    let indices = cast(indices, &DataType::UInt64)?;
+    let indices = widen(indices, &DataType::UInt64)?;
     let indices = indices.as_primitive::<UInt64Type>();
     let entry = |row: usize| indices.value(row) as usize;
     let nulls = match values.nulls() {

@@ -29,7 +29,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, floats: FloatMode) -> Res
     Ok(Conformed::new(narrowed.values, either(inexact, narrowed.out_of_range)))
 }
 
-fn either(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
+pub(super) fn either(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
     a.into_iter().chain(b).reduce(|a, b| &a | &b)
 }
 
@@ -43,7 +43,7 @@ fn is_canonical(array: &ArrayRef) -> bool {
     !odd.has_true()
 }
 
-fn to_f64(array: &ArrayRef) -> (ScalarBuffer<f64>, Option<BooleanBuffer>) {
+pub(super) fn to_f64(array: &dyn Array) -> (ScalarBuffer<f64>, Option<BooleanBuffer>) {
     let fits_mantissa = |size: u64| size.leading_zeros() + size.trailing_zeros() + f64::MANTISSA_DIGITS >= 64;
     match array.data_type() {
         DataType::Float64 => (values_of(array), None),

@@ -9,16 +9,16 @@ use arrow_array::cast::AsArray;
 use arrow_array::temporal_conversions::{as_datetime_with_timezone, timestamp_s_to_datetime};
 use arrow_array::timezone::Tz;
 use arrow_array::types::TimestampSecondType;
-use arrow_array::{Array, ArrayRef, StringArray, make_array};
+use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_buffer::i256;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Field};
 
 use super::binary::{UUID_BYTES, is_uuid, write_uuid};
-use super::convert::cast;
+use super::kernels::reinterpret;
 use super::scaled::{SECONDS_PER_DAY, Scaled, load};
 use super::temporal::{DAYS_PER_CYCLE, NANOS_PER_SECOND, YEARS_PER_CYCLE};
-use super::{Class, decode};
+use super::{Class, convert_bytes, decode};
 use crate::{Error, Result};
 
 const OPTIONS: FormatOptions = FormatOptions::new().with_display_error(false).with_null("NULL");
@@ -48,7 +48,7 @@ pub(crate) fn display_value(array: &dyn Array, row: usize) -> Result<String> {
 /// `values` have no dictionary or run-end encoding.
 pub(super) fn format(values: &dyn Array) -> Result<StringArray> {
     match Class::of(values.data_type()) {
-        Class::Text => Ok(cast(values, &DataType::Utf8)?.as_string().clone()),
+        Class::Text => Ok(convert_bytes(values, &DataType::Utf8)?.as_string().clone()),
         Class::Decimal => decimals(values),
         Class::Date | Class::Timestamp { .. } => instants(values),
         Class::Time => times(values),
@@ -82,11 +82,6 @@ fn each_value(
         text.append_value("");
     }
     Ok(text.finish())
-}
-
-/// The same bits as another type.
-fn reinterpret(values: &dyn Array, data_type: DataType) -> Result<ArrayRef> {
-    Ok(make_array(values.to_data().into_builder().data_type(data_type).build()?))
 }
 
 /// Arrow cuts a decimal to its type's digits, which DuckDB's `HUGEINT` exceeds, and writes zero hundreds as `000`.

@@ -19,6 +19,11 @@ pub(super) fn array_of(data_type: &DataType, values: Buffer, like: &dyn Array) -
     Ok(make_array(data.nulls(like.nulls().cloned()).build()?))
 }
 
+/// The same bits as another type.
+pub(crate) fn reinterpret(values: &dyn Array, data_type: DataType) -> Result<ArrayRef> {
+    Ok(make_array(values.to_data().into_builder().data_type(data_type).build()?))
+}
+
 /// `array`, which is not encoded, with other NULLs.
 pub(super) fn with_nulls(array: &dyn Array, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     Ok(make_array(array.to_data().into_builder().nulls(nulls).build()?))

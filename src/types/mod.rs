@@ -1,6 +1,9 @@
 //! What it means for values of two types to be equal, and exact conversions between them.
 
 mod binary;
+mod bytes;
+#[cfg(feature = "sql")]
+mod cast;
 mod class;
 mod common;
 mod convert;
@@ -11,6 +14,7 @@ mod format;
 mod kernels;
 mod nested;
 mod nesting;
+mod order;
 mod parse;
 mod scaled;
 mod temporal;
@@ -23,16 +27,19 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field};
 
+pub(crate) use bytes::convert_bytes;
+#[cfg(feature = "sql")]
+pub(crate) use cast::cast;
 pub(crate) use class::{Class, comparable, compared_as, decoded};
 pub(crate) use common::{common_supertype, common_type};
-pub(crate) use convert::cast;
 use convert::{FloatMode, convert};
 pub(crate) use decode::{decode, gather};
 pub(crate) use digits::are_equal_numbers;
 pub(crate) use format::display_value;
 pub use format::format_text;
-pub(crate) use kernels::{bits_where, bits_where_pairs, values_of};
+pub(crate) use kernels::{bits_where, bits_where_pairs, reinterpret, values_of};
 pub(crate) use nesting::{MAX_NESTING_LEVELS, check_nesting, child_types};
+pub(crate) use order::comparator;
 pub(crate) use parse::{ParseError, can_parse, parse, texts};
 pub(crate) use scaled::Scaled;
 pub(crate) use temporal::read_interval;
@@ -207,7 +214,7 @@ pub(crate) fn nearest(array: &ArrayRef, to: &DataType) -> Result<Nearest> {
 /// `array`, the key column `field`, in the type that `common_type` gave for it.
 pub(crate) fn widen_key(array: &ArrayRef, field: &Field, to: &DataType) -> Result<ArrayRef> {
     if Class::of(array.data_type()) == Class::Binary && Class::of(to) == Class::Text {
-        return cast(&format_text(array, field)?, to);
+        return convert_bytes(&format_text(array, field)?, to);
     }
     widen(array, to)
 }
@@ -218,7 +225,9 @@ pub(crate) fn widen(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         return Ok(array.clone());
     }
     if Class::of(to) == Class::Text {
-        return cast(&decode(array)?, to);
+        let array = decode(array)?;
+        let is_text = array.data_type().is_string();
+        return if is_text { convert_bytes(&array, to) } else { convert_bytes(&format::format(&array)?, to) };
     }
     let Conformed { values, out_of_range } = convert(array, to, FloatMode::Unchanged)?;
     match out_of_range.and_then(|out_of_range| out_of_range.set_indices().next()) {

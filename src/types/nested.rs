@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, LargeListArray, OffsetSizeTrait, StructArray, UInt64Array};
+use arrow_array::{Array, ArrayRef, LargeListArray, ListArray, OffsetSizeTrait, StructArray, UInt64Array};
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, OffsetBuffer};
 use arrow_schema::DataType;
 
 use super::Conformed;
-use super::convert::{FloatMode, cast, convert, gather_conformed};
-use crate::Result;
+use super::convert::{FloatMode, convert, gather_conformed};
+use crate::{Error, Result};
 
 pub(super) fn convert_struct(array: &StructArray, to: &DataType, floats: FloatMode) -> Result<Conformed> {
     let DataType::Struct(fields) = to else { unreachable!("a struct only meets a struct") };
@@ -29,7 +29,8 @@ pub(super) fn convert_struct(array: &StructArray, to: &DataType, floats: FloatMo
 /// A list in any form as a list or a large list.
 pub(super) fn convert_list(array: &ArrayRef, to: &DataType, floats: FloatMode) -> Result<Conformed> {
     let (DataType::List(item) | DataType::LargeList(item)) = to else {
-        return Ok(Conformed::exact(cast(array, to)?));
+        assert_eq!(array.data_type(), to, "only a list and a large list hold lists of other forms");
+        return Ok(Conformed::exact(array.clone()));
     };
     let (items, ranges) = items_and_ranges(array);
     let filled = || ranges.iter().filter(|range| !range.is_empty());
@@ -46,8 +47,15 @@ pub(super) fn convert_list(array: &ArrayRef, to: &DataType, floats: FloatMode) -
             out_of_range.slice(offsets[row].as_usize(), ranges[row].len()).has_true()
         })
     });
-    let large = LargeListArray::try_new(item.clone(), offsets, items.values, array.nulls().cloned())?;
-    Ok(Conformed::new(cast(&large, to)?, out_of_range))
+    let (item, nulls) = (item.clone(), array.nulls().cloned());
+    let values: ArrayRef = if matches!(to, DataType::LargeList(_)) {
+        Arc::new(LargeListArray::try_new(item, offsets, items.values, nulls)?)
+    } else {
+        i32::try_from(offsets[array.len()]).map_err(|_| Error::batch_too_large())?;
+        let offsets = OffsetBuffer::new(offsets.iter().map(|&offset| offset as i32).collect());
+        Arc::new(ListArray::try_new(item, offsets, items.values, nulls)?)
+    };
+    Ok(Conformed::new(values, out_of_range))
 }
 
 /// All items of a list array, and where each row's are.

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, LargeBinaryArray};
-use arrow_buffer::{BooleanBufferBuilder, OffsetBuffer, i256};
-use arrow_schema::DataType;
+use arrow_buffer::{BooleanBufferBuilder, MutableBuffer, OffsetBuffer, i256};
+use arrow_cast::parse::{parse_interval_day_time, parse_interval_year_month};
+use arrow_schema::{DataType, IntervalUnit};
 
 use super::binary::read_hex;
-use super::convert::cast;
 use super::digits::{Digits, read_float};
+use super::kernels::array_of;
 use super::scaled::{SaturatingBuilder, Scaled};
 use super::temporal::{ParsedTime, read_interval};
-use super::{Class, Nearest, decode, float};
+use super::{Class, Nearest, convert_bytes, decode, float};
 use crate::{BadValue, Error, Side};
 
 /// Why a column of text could not be read.
@@ -135,7 +136,7 @@ fn binary(text: &ArrayRef, to: &DataType) -> Result<Nearest, ParseError> {
             read_hex(row.unwrap_or(""), &mut bytes).map(|()| offsets.push(bytes.len() as i64))
         })?;
         let values = LargeBinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls);
-        return Ok(Nearest { values: cast(&values.map_err(Error::from)?, to)?, residuals: None });
+        return Ok(Nearest { values: convert_bytes(&values.map_err(Error::from)?, to)?, residuals: None });
     };
     // A shorter value sorts just before itself padded with zeros, and a longer one just after its start.
     let mut residuals = Vec::with_capacity(text.len());
@@ -165,13 +166,17 @@ fn booleans(text: &ArrayRef) -> Result<Nearest, ParseError> {
     })
 }
 
-/// Arrow refuses an interval that its type does not hold, but does not say which.
 fn intervals(text: &ArrayRef, to: &DataType) -> Result<ArrayRef, ParseError> {
-    let values = arrow_cast::cast(text, to).map_err(Error::from)?;
-    let mut rows = 0..text.len();
+    let mut values = MutableBuffer::new(0);
     each_row(text, "an interval such as 1 month 2 days", &mut |row| {
-        let is_held = values.is_valid(rows.next()?);
-        row.is_none_or(|row| is_held && read_interval(row).is_some()).then_some(())
+        let row = row.unwrap_or("0 days");
+        let exact = read_interval(row)?;
+        match to {
+            DataType::Interval(IntervalUnit::YearMonth) => values.push(parse_interval_year_month(row).ok()?),
+            DataType::Interval(IntervalUnit::DayTime) => values.push(parse_interval_day_time(row).ok()?),
+            _ => values.push(exact),
+        }
+        Some(())
     })?;
-    Ok(values)
+    Ok(array_of(to, values.into(), text)?)
 }

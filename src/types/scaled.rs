@@ -74,7 +74,7 @@ impl Scaled {
         power.checked_mul(i256::from_i128(self.multiple / finer.multiple))
     }
 
-    fn is_u64(&self) -> bool {
+    pub(super) fn is_u64(&self) -> bool {
         self.width == 8 && self.min == i256::ZERO
     }
 }
@@ -161,6 +161,49 @@ where
         true => (values.into_inner(), out_of_range),
         false => (store(&values, to, W::MIN_TOTAL_ORDER, W::MAX_TOTAL_ORDER).0, out_of_range),
     }
+}
+
+/// What a `CAST` does with a value that lies between two of its new unit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rounding {
+    HalfAwayFromZero,
+    TowardZero,
+}
+
+/// As [`convert`], but only values beyond the range of `to_type` are out of range.
+pub(super) fn round(array: &ArrayRef, to_type: &DataType, rounding: Rounding) -> Result<Conformed> {
+    let (from, to) = (Scaled::known(array.data_type()), Scaled::known(to_type));
+    let (values, out_of_range) = match from.width.max(to.width) {
+        _ if !from.is_finer_than(&to) => return convert(array, to_type),
+        ..=8 if !from.is_u64() && from.scale - to.scale < 19 => round_in::<i64>(array, &from, &to, rounding),
+        ..=16 => round_in::<i128>(array, &from, &to, rounding),
+        _ => round_in::<i256>(array, &from, &to, rounding),
+    };
+    Ok(Conformed::new(array_of(to_type, values, array)?, out_of_range))
+}
+
+fn round_in<W: Storage>(
+    array: &ArrayRef,
+    from: &Scaled,
+    to: &Scaled,
+    rounding: Rounding,
+) -> (Buffer, Option<BooleanBuffer>) {
+    let (wide_min, wide_max) = (W::MIN_TOTAL_ORDER.extend(), W::MAX_TOTAL_ORDER.extend());
+    // A factor too large for `W` is more than twice any value that has a decimal's digits.
+    let factor = to.units_of(from).filter(|&factor| factor <= wide_max).map(W::wrap);
+    let half = factor.map_or(W::ZERO, |factor| factor.div_wrapping(W::ONE.add_wrapping(W::ONE)));
+    let rounded = |&value: &W| {
+        let Some(factor) = factor else { return W::ZERO };
+        let quotient = value.div_wrapping(factor);
+        match value.sub_wrapping(quotient.mul_wrapping(factor)) {
+            _ if rounding == Rounding::TowardZero => quotient,
+            rest if rest >= half => quotient.add_wrapping(W::ONE),
+            rest if rest <= half.neg_wrapping() => quotient.sub_wrapping(W::ONE),
+            _ => quotient,
+        }
+    };
+    let values: Vec<W> = load::<W>(array, from).iter().map(rounded).collect();
+    store(&values, to, W::wrap(to.min.max(wide_min)), W::wrap(to.max.min(wide_max)))
 }
 
 /// The number that gives one when multiplied by `odd`, wrapping. Each of Newton's steps doubles the right bits.
