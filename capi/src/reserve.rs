@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use arrayvec::ArrayVec;
 use keyweld::oom::EmergencyReserve;
 use linked_list_allocator::Heap;
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 
 const STATIC_BYTES: usize = 64 << 20;
 /// The id of the static region. That of a mapped one is its address.
@@ -61,7 +61,9 @@ struct Header {
 
 impl Region {
     fn map(bytes: usize, is_kept: bool) -> Option<Self> {
-        let mapping = MmapRaw::from(MmapMut::map_anon(bytes.checked_add(SPARE_BYTES)?).ok()?);
+        // Most regions are never touched, so the kernel should not weigh them against its free memory.
+        let mapping = MmapOptions::new().len(bytes.checked_add(SPARE_BYTES)?).no_reserve_swap().map_anon();
+        let mapping = MmapRaw::from(mapping.ok()?);
         // SAFETY: only this heap uses the mapping, and both are dropped together.
         let heap = unsafe { Heap::new(mapping.as_mut_ptr(), mapping.len()) };
         Some(Self { heap, mapping: Some(mapping), is_kept })

@@ -34,7 +34,7 @@ static void *from_array(size_t bytes) {
 }
 #define calloc(count, bytes) from_array((count) * (bytes))
 #define free(memory) ((void)(memory))
-#include "../workloads.h"
+#include "large_row.h"
 
 static void limit_address_space(rlim_t bytes) {
   struct rlimit limit;
@@ -98,6 +98,12 @@ int main(void) {
   /* With this many rows a worker starts at once, and its allocations fail too. */
   workload parallel = new_workload(40000, 2, NULL);
   fail_each(join_arrays, &parallel, fail_one);
+
+  for (int form = 0; form < 8; form++) {
+    large_row.is_list = form & 1, large_row.is_key = form & 2, large_row.spills = form & 4;
+    int64_t bytes = 30 << 20;
+    while (attempt(join_large_row, &small, leave_headroom, bytes) == OUT_OF_MEMORY) bytes += bytes / 2 + LARGE_ROW_BYTES / 2;
+  }
 
   workload large = new_workload(4000000, 8, NULL), medium = large;
   medium.left.rows = medium.right.rows = 400000;

@@ -39,7 +39,7 @@ pub(crate) use layout::pack_integers;
 pub(crate) use padding::{make_paddable, paddable};
 pub(crate) use row_format::RowFormat;
 pub(crate) use rows::{RowSelection, RowSelectionMut, StridedRows, TextRef, read, write};
-pub(crate) use size::{Accuracy, add_row_sizes, byte_size, byte_size_with};
+pub(crate) use size::{Accuracy, add_row_sizes, byte_size, byte_size_with, max_row_size};
 use spans::{Span, Spans};
 pub(crate) use take::take_with;
 pub(crate) use text::{MAX_SHORT_WORDS, Text, TextStatistics, is_text};

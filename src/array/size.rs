@@ -92,6 +92,26 @@ fn byte_size_of(array: &dyn Array, spans: &[Span]) -> usize {
     (rows * (slot_bits(layout) + usize::from(array.nulls().is_some()))).div_ceil(8) + rest
 }
 
+/// The bytes of the largest row, or any bound on them that is below `small`. A dictionary counts whole.
+pub(crate) fn max_row_size(array: &dyn Array, small: usize) -> usize {
+    const ROWS_AT_ONCE: usize = 4096;
+    let all_rows = match Layout::of(array) {
+        _ if array.data_type().is_primitive() => return 0,
+        Layout::Dictionary { values, .. } => return values.get_buffer_memory_size(),
+        Layout::Bytes { offsets, .. } => offsets.between(0..array.len()).len(),
+        _ => array.get_buffer_memory_size(),
+    };
+    if all_rows < small {
+        return all_rows;
+    }
+    let max_from = |first: usize| {
+        let mut sizes = vec![0; ROWS_AT_ONCE.min(array.len() - first)];
+        add_row_sizes(&array.slice(first, sizes.len()), &mut sizes);
+        sizes.into_iter().max()
+    };
+    (0..array.len()).step_by(ROWS_AT_ONCE).filter_map(max_from).max().unwrap_or(0) as usize
+}
+
 /// Adds to `row_sizes[i]` the bytes that one more copy of row `i` adds to an output (a dictionary row: its code and its value).
 pub(crate) fn add_row_sizes(array: &dyn Array, row_sizes: &mut [u64]) {
     let layout = Layout::of(array);

@@ -8,7 +8,9 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::OnceLock;
 
-use super::{MIB, show_size};
+use parking_lot::Mutex;
+
+use super::{MIB, cpus, show_size};
 use crate::error::contain;
 use crate::{Error, ErrorKind, Result};
 
@@ -113,6 +115,7 @@ pub(super) fn refusal(bytes: usize) -> Error {
 }
 
 /// Room in the reserve, until it is dropped. It takes address space, but no memory.
+#[derive(Debug)]
 pub(crate) struct Headroom {
     id: Option<usize>,
     bytes: usize,
@@ -147,6 +150,31 @@ impl Drop for Headroom {
         if let (Some(id), Some(reserve)) = (self.id, RESERVE.get()) {
             reserve.shrink(id, self.bytes);
         }
+    }
+}
+
+/// Headroom for the largest rows of an input, which no morsel size bounds, while a join may still work on them.
+#[derive(Debug, Default)]
+pub(crate) struct LargeRows(Mutex<Vec<Headroom>>);
+
+impl LargeRows {
+    /// A key may be converted, encoded and stored between two checks, each time in a buffer that doubles.
+    const COPIES: usize = 6;
+    /// A thread's own headroom covers smaller rows.
+    pub const MIN_BYTES: usize = HEADROOM_PER_THREAD / Self::COPIES;
+
+    /// Notes a row of `bytes`. Each CPU may work on one such row at a time.
+    pub fn add(&self, bytes: usize) -> Result<()> {
+        if bytes < Self::MIN_BYTES {
+            return Ok(());
+        }
+        let (mut largest, peak) = (self.0.lock(), bytes.saturating_mul(Self::COPIES));
+        let rank = largest.partition_point(|headroom| headroom.bytes >= peak);
+        if rank < cpus() {
+            largest.insert(rank, Headroom::new(peak)?);
+            largest.truncate(cpus());
+        }
+        Ok(())
     }
 }
 

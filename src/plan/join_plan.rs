@@ -10,7 +10,9 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use super::categories::Categories;
 use super::{Condition, Policy, RowPredicate};
 use crate::array::batches::{Morsel, assemble, byte_size, rebuild};
+use crate::array::max_row_size;
 use crate::key::KeyTypes;
+use crate::memory::oom::{self, LargeRows};
 use crate::side::Both;
 use crate::{Error, ErrorKind, Result, Side, types};
 
@@ -26,6 +28,7 @@ pub(crate) struct Projection {
     pub numbered: SchemaRef,
     /// The columns that are ordered dictionaries.
     ordered: BTreeMap<usize, Categories>,
+    large_rows: LargeRows,
 }
 
 impl Projection {
@@ -36,6 +39,7 @@ impl Projection {
         let ordered = ordered.map(|column| (column, Categories::default())).collect();
         Self {
             ordered,
+            large_rows: LargeRows::default(),
             side,
             input,
             columns,
@@ -66,6 +70,10 @@ impl Projection {
                 array.data_type(),
                 field.data_type()
             )));
+        }
+        if oom::is_installed() {
+            self.large_rows
+                .add(columns.iter().map(|column| max_row_size(column, LargeRows::MIN_BYTES)).sum())?;
         }
         self.ordered.iter().try_for_each(|(column, categories)| categories.note(&columns[*column]))?;
         assemble(&self.schema, columns, batch.num_rows()).map_err(|cause| refuse(cause.to_string()))
