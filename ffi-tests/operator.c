@@ -109,8 +109,9 @@ static void lanes_run_in_turn_while_spilling(size_t capacity, bool reclaim) {
   if (reclaim) {
     size_t before = memory.used, freed;
     CHECK(count_of(control, "spilled_bytes") == 0);
-    OK(kw_control_reclaim(control, 8 << 20, &freed));
-    CHECK(freed >= 8 << 20 && memory.used < before);
+    /* More than its buffers hold. */
+    OK(kw_control_reclaim(control, before / 4 * 3, &freed));
+    CHECK(freed >= before / 4 * 3 && memory.used < before);
   }
   CHECK(count_of(control, "spilled_bytes") > 0);
 
@@ -275,6 +276,133 @@ static void calls_in_the_wrong_state_are_refused(void) {
   kw_options_free(options);
 }
 
+static void small_joins_take_little_of_a_pool(void) {
+  enum { JOINS = 12 };
+  int_table ten = multiples(1, 10, "a");
+  pool memory = {0, 0, 256 << 20};
+  kw_lane *lanes[JOINS];
+  kw_options *options = options_for("inner");
+  OK(kw_options_set_number(options, "threads", 8));
+  OK(kw_options_set_memory_pool(options, reserve, release, &memory, NULL));
+  for (int i = 0; i < JOINS; i++) {
+    kw_probe *probe;
+    struct ArrowArray batch;
+    totals sum = {0, {0}};
+    size_t before = memory.used;
+    kw_build *build = new_build(&ten, &ten, options);
+    push_all(build, &ten);
+    kw_table *table = finish_build(build);
+    OK(kw_probe_new(table, 1, false, &probe));
+    OK(kw_lane_new(probe, &lanes[i]));
+    int_table_batch(&ten, 0, 10, &batch);
+    OK(kw_lane_push(lanes[i], &batch, KW_NEXT_ROW));
+    CHECK(pull(lanes[i], NULL, &sum) == KW_NEEDS_INPUT && memory.used > before && memory.used - before < 1 << 20);
+    kw_probe_free(probe);
+    kw_table_free(table);
+  }
+  for (int i = 0; i < JOINS; i++) kw_lane_free(lanes[i]);
+  CHECK(memory.used == 0);
+  kw_options_free(options);
+  free((void *)ten.values[0]);
+}
+
+static kw_probe *right_join_of_two_lanes(void) {
+  kw_probe *probe;
+  kw_options *options = options_for("right");
+  kw_build *build = new_build(&LEFT, &RIGHT, options);
+  push_all(build, &RIGHT);
+  kw_table *table = finish_build(build);
+  OK(kw_probe_new(table, 2, false, &probe));
+  kw_table_free(table);
+  kw_options_free(options);
+  return probe;
+}
+
+static void a_missing_lane_fails_the_others(void) {
+  kw_lane *lane, *other;
+  kw_waker *waker;
+  kw_step step;
+  struct ArrowArray batch;
+  kw_probe *probe = right_join_of_two_lanes();
+  OK(kw_lane_new(probe, &lane));
+  OK(kw_lane_new(probe, &other));
+  int_table_batch(&LEFT, 0, LEFT.rows, &batch);
+  OK(kw_lane_push(lane, &batch, KW_NEXT_ROW));
+  OK(kw_lane_finish(other));
+  kw_lane_free(lane);
+  FAILS(KW_STATE, "dropped with input", kw_lane_pull(other, NULL, &batch, &step));
+  kw_lane_free(other);
+  kw_probe_free(probe);
+
+  int wakes = 0;
+  totals sum = {0, {0}};
+  probe = right_join_of_two_lanes();
+  OK(kw_waker_new(count_done, &wakes, NULL, &waker));
+  OK(kw_lane_new_helper(probe, &other));
+  run_lane(probe, &LEFT, 0, LEFT.rows, &sum);
+  CHECK(pull(other, waker, &sum) == KW_BLOCKED && wakes == 0);
+  kw_probe_free(probe);
+  CHECK(wakes > 0);
+  FAILS(KW_STATE, "2 lanes", kw_lane_pull(other, waker, &batch, &step));
+  kw_lane_free(other);
+  kw_waker_free(waker);
+}
+
+/* Asks for 1 MiB, and expects at least that, but no more than `max_share` percent of what the join holds. */
+static void reclaim_a_little(const kw_control *control, const pool *memory, size_t max_share) {
+  size_t before = memory->used, freed;
+  OK(kw_control_reclaim(control, 1 << 20, &freed));
+  CHECK(freed >= 1 << 20 && freed <= before / 100 * max_share);
+}
+
+enum { WHILE_BUILDING, AFTER_THE_SEAL, WHEN_BUILT, WHILE_RESTORING };
+
+static void a_reclaim_frees_about_what_is_asked(int phase) {
+  int_table rows = multiples(3, 1000000, "a");
+  pool memory = {0, 0, phase == WHILE_RESTORING ? 16 << 20 : 1 << 30};
+  kw_control *control;
+  kw_table *table;
+  kw_probe *probe;
+  kw_lane *lane;
+  kw_step step;
+  struct ArrowArray batch;
+  totals sum = {0, {0}};
+  kw_options *options = options_for("inner");
+  OK(kw_options_set_memory_pool(options, reserve, release, &memory, NULL));
+  kw_build *build = new_build(&rows, &rows, options);
+  OK(kw_build_control(build, &control));
+  push_all(build, &rows);
+  if (phase == WHILE_BUILDING) reclaim_a_little(control, &memory, 25);
+  OK(kw_build_seal(build));
+  if (phase == AFTER_THE_SEAL) reclaim_a_little(control, &memory, 25);
+  do OK(kw_build_work(build, NULL, &step));
+  while (step == KW_WORKING);
+  if (phase == WHEN_BUILT) reclaim_a_little(control, &memory, 25);
+
+  OK(kw_build_table(build, &table));
+  OK(kw_probe_new(table, 1, false, &probe));
+  OK(kw_lane_new(probe, &lane));
+  int_table_batch(&rows, 0, rows.rows, &batch);
+  OK(kw_lane_push(lane, &batch, KW_NEXT_ROW));
+  CHECK(pull(lane, NULL, &sum) == KW_NEEDS_INPUT);
+  OK(kw_lane_finish(lane));
+  if (phase == WHILE_RESTORING) {
+    for (int64_t half = (sum.rows + rows.rows) / 2; sum.rows < half;) {
+      OK(kw_lane_pull(lane, NULL, &batch, &step));
+      if (step == KW_HAS_OUTPUT) add_and_release(&sum, &batch);
+    }
+    reclaim_a_little(control, &memory, 100);
+  }
+  CHECK(pull(lane, NULL, &sum) == KW_FINISHED && sum.rows == rows.rows && sum.sums[2] == 3 * (999999LL * 1000000 / 2));
+  kw_lane_free(lane);
+  kw_probe_free(probe);
+  kw_table_free(table);
+  kw_build_free(build);
+  kw_control_free(control);
+  kw_options_free(options);
+  free((void *)rows.values[0]);
+}
+
 static void keep_schema(struct ArrowSchema *schema) { schema->release = NULL; }
 static void keep_array(struct ArrowArray *array) { array->release = NULL; }
 
@@ -327,6 +455,9 @@ static void a_panic_is_a_status(void) {
 }
 
 int main(void) {
+  small_joins_take_little_of_a_pool();
+  a_missing_lane_fails_the_others();
+  for (int phase = WHILE_BUILDING; phase <= WHILE_RESTORING; phase++) a_reclaim_frees_about_what_is_asked(phase);
   a_view_that_holds_a_pointer_is_refused();
   a_panic_is_a_status();
   lanes_run_in_turn_while_spilling(16 << 20, false);

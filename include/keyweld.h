@@ -234,7 +234,7 @@ enum kw_status kw_options_set_names(struct kw_options *options,
 enum kw_status kw_options_set_json(struct kw_options *options, const char *name, const char *json);
 
 // Has joins reserve their memory from the host's pool, in place of the process-wide budget.
-// The callbacks come from any threads at once.
+// A join starts with 256 KiB, and asks for more as its data grows. The callbacks come from any threads at once.
 enum kw_status kw_options_set_memory_pool(struct kw_options *options,
                                           kw_reserve_fn reserve,
                                           kw_release_fn release,
@@ -352,8 +352,9 @@ enum kw_status kw_probe_control(const struct kw_probe *probe, struct kw_control 
 // Ends the join and wakes its blocked tasks. Its calls then give `KW_CANCELLED`, and its stream `ECANCELED`.
 enum kw_status kw_control_cancel(const struct kw_control *control);
 
-// Makes the join spill, on the calling thread, until about `bytes` are free. Writes how many were
-// freed so far. Do not call it from one of the join's own callbacks.
+// Frees about `bytes`, in any phase and on the calling thread: first buffers, then partitions of the table,
+// which go to disk. Writes how many were freed so far; what a lane is working on goes when its step ends.
+// Do not call it from one of the join's own callbacks.
 enum kw_status kw_control_reclaim(const struct kw_control *control, size_t bytes, size_t *out);
 
 // The phase, every metric so far and the settings really used, as a JSON object. Free it with `kw_text_free`.
@@ -454,7 +455,8 @@ enum kw_status kw_probe_new_with(const struct kw_table *table,
 // The output columns. Release the schema.
 enum kw_status kw_probe_schema(const struct kw_probe *probe, struct ArrowSchema *out);
 
-// Frees the handle. Its lanes go on.
+// Frees the handle. Its lanes go on. If fewer were made than it declared, those that wait for the end of
+// the probe get `KW_STATE`.
 void kw_probe_free(struct kw_probe *probe);
 
 // The next of the declared lanes. They may run at once or one after another, and never say `KW_BLOCKED`.
@@ -484,7 +486,8 @@ enum kw_status kw_lane_pull(const struct kw_lane *lane,
                             struct ArrowArray *batch,
                             enum kw_step *out);
 
-// Frees a lane, at any stage. Rows that it had not given out are lost.
+// Frees a lane, at any stage. Rows that it had not given out are lost. If that would make other lanes' rows
+// wrong, as unread input does in a join that returns unmatched build rows, their calls get `KW_STATE`.
 void kw_lane_free(struct kw_lane *lane);
 
 #ifdef __cplusplus

@@ -84,7 +84,7 @@ impl MemoryPool for HostPool {
 }
 
 /// Has joins reserve their memory from the host's pool, in place of the process-wide budget.
-/// The callbacks come from any threads at once.
+/// A join starts with 256 KiB, and asks for more as its data grows. The callbacks come from any threads at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_options_set_memory_pool(
     options: Option<&mut kw_options>,

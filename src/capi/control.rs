@@ -86,8 +86,9 @@ pub extern "C" fn kw_control_cancel(control: Option<&kw_control>) -> kw_status {
     status(contain(|| non_null(control, "control").map(|control| control.control.cancel())))
 }
 
-/// Makes the join spill, on the calling thread, until about `bytes` are free. Writes how many were
-/// freed so far. Do not call it from one of the join's own callbacks.
+/// Frees about `bytes`, in any phase and on the calling thread: first buffers, then partitions of the table,
+/// which go to disk. Writes how many were freed so far; what a lane is working on goes when its step ends.
+/// Do not call it from one of the join's own callbacks.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_control_reclaim(
     control: Option<&kw_control>,

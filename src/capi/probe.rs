@@ -111,7 +111,8 @@ pub extern "C" fn kw_probe_schema(
     produce(out, || export_schema(&non_null(probe, "probe")?.probe.schema()))
 }
 
-/// Frees the handle. Its lanes go on.
+/// Frees the handle. Its lanes go on. If fewer were made than it declared, those that wait for the end of
+/// the probe get `KW_STATE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_probe_free(probe: Option<Box<kw_probe>>) {
     free(probe);
@@ -193,7 +194,8 @@ pub extern "C" fn kw_lane_pull(
     })
 }
 
-/// Frees a lane, at any stage. Rows that it had not given out are lost.
+/// Frees a lane, at any stage. Rows that it had not given out are lost. If that would make other lanes' rows
+/// wrong, as unread input does in a join that returns unmatched build rows, their calls get `KW_STATE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_lane_free(lane: Option<Box<kw_lane>>) {
     free(lane);
