@@ -31,7 +31,34 @@ static int text_has(char *text, const char *words) {
   return found;
 }
 
-static void a_join_gives_rows_figures_and_a_plan(void) {
+static void a_chain_of_joins_is_one_plan_of_at_most_1024_tables(void) {
+  struct ArrowArrayStream chain, right;
+  kw_options *options = options_for("semi");
+  kw_control *control;
+  char *text;
+  for (int is_too_long = 0; is_too_long <= 1; is_too_long++) {
+    OK(start(&LEFT, &LEFT, options, &chain, NULL));
+    for (int tables = 3; tables <= 1024; tables++) {
+      struct ArrowArrayStream left = chain;
+      int_table_stream(&LEFT, 10, &right);
+      OK(kw_join(&left, &right, options, &chain, tables == 1024 ? &control : NULL));
+    }
+    OK(kw_control_explain(control, false, false, &text));
+    CHECK(text_has(text, "SUBPLAN"));
+    kw_control_free(control);
+    if (is_too_long) {
+      struct ArrowArrayStream longer;
+      int_table_stream(&LEFT, 10, &right);
+      FAILS(KW_INVALID, "at most 1024 tables", kw_join(&chain, &right, options, &longer, NULL));
+    } else {
+      OK(start(&LEFT, &LEFT, options, &right, NULL));
+      CHECK(read_all(&chain).rows == read_all(&right).rows);
+    }
+  }
+  kw_options_free(options);
+}
+
+static void a_join_gives_rows_metrics_and_a_plan(void) {
   struct ArrowArrayStream joined;
   struct ArrowSchema schema;
   kw_control *control;
@@ -222,7 +249,8 @@ static void what_is_past_a_limit_is_refused(void) {
 
 int main(void) {
   what_is_past_a_limit_is_refused();
-  a_join_gives_rows_figures_and_a_plan();
+  a_join_gives_rows_metrics_and_a_plan();
+  a_chain_of_joins_is_one_plan_of_at_most_1024_tables();
   inputs_are_released_on_every_path();
   tables_are_reused();
   a_host_gives_its_own_condition();

@@ -79,13 +79,13 @@ pub struct Stats {
     pub spilled_partitions: u64,
     /// The deepest round of splitting: 0 without spilling, 1 if no partition was split again.
     pub spill_rounds: u64,
-    /// SpilledBuild partitions that were joined with the sides swapped.
+    /// Spilled partitions that were joined with the sides swapped.
     pub swapped_partitions: u64,
-    /// SpilledBuild partitions that were joined in chunks.
+    /// Spilled partitions that were joined in chunks.
     pub chunked_partitions: u64,
     /// How often the table was built.
     pub table_builds: u64,
-    /// How often a built table served another probe or config.
+    /// How often a built table served another probe or request.
     pub table_reuses: u64,
 
     /// The instruction set.

@@ -4,7 +4,7 @@ use keyweld::{Error, ErrorKind, Hierarchy, HierarchyQuery, Result};
 use pyo3::prelude::*;
 use serde_json::Value;
 
-use crate::input::Source;
+use crate::input::PendingInput;
 use crate::joins::{raising, start};
 use crate::options;
 use crate::output::PyJoined;
@@ -24,8 +24,9 @@ pub fn hierarchy(
         };
         let mut query: HierarchyQuery =
             serde_json::from_str(query).and_then(serde_json::from_value).map_err(refuse)?;
-        let sources = query.tables.iter().zip(&inputs).map(|(name, given)| Source::new(given, name, checks));
-        let sources: Vec<Source> = sources.collect::<Result<_>>()?;
+        let sources =
+            query.tables.iter().zip(&inputs).map(|(name, given)| PendingInput::new(given, name, checks));
+        let sources: Vec<PendingInput> = sources.collect::<Result<_>>()?;
         let exclusive = sources.iter().filter(|source| source.is_exclusive()).count();
         // An ordered chain reads each input to its end before it opens the next.
         query.ordered |= exclusive > 1;

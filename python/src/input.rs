@@ -14,12 +14,12 @@ use crate::output::{PyJoined, STREAM, SharedJoin};
 use crate::{error, exit, interpreter};
 
 /// An input whose schema is known, and of which no row has been read.
-pub enum Source {
+pub enum PendingInput {
     Streams { input: Input, exclusive: bool },
     Result(Arc<SharedJoin>),
 }
 
-impl Source {
+impl PendingInput {
     /// From what `_inputs.open_input` returns. `name` is for messages.
     pub fn new(given: &Bound<'_, PyAny>, name: &str, checks: Checks) -> Result<Self> {
         if let Ok(joined) = given.cast::<PyJoined>() {

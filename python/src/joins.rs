@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::error::{from_python, to_python};
-use crate::input::{Source, enum_values};
+use crate::input::{PendingInput, enum_values};
 use crate::origin::{Call, Planner, without_files};
 use crate::output::{PyJoined, stats_json};
 use crate::{exit, interpreter, options};
@@ -23,7 +23,8 @@ pub fn raising<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
 pub fn join(options: &str, left: &Bound<'_, PyAny>, right: &Bound<'_, PyAny>) -> PyResult<PyJoined> {
     raising(|| {
         let (mut options, checks) = options::parse(options)?;
-        let (left, right) = (Source::new(left, "left", checks)?, Source::new(right, "right", checks)?);
+        let (left, right) =
+            (PendingInput::new(left, "left", checks)?, PendingInput::new(right, "right", checks)?);
         if left.is_exclusive() && right.is_exclusive() {
             // With a side given, it is read to its end before the other is opened.
             options.build.get_or_insert(Side::Right);
@@ -58,14 +59,15 @@ fn check_enum_keys<'a>(
 }
 
 /// The lazy result of `planner` on `sources`.
-pub fn start(planner: Planner, options: Options, sources: Vec<Source>) -> Result<PyJoined> {
-    if sources.iter().any(Source::is_result) {
+pub fn start(planner: Planner, options: Options, sources: Vec<PendingInput>) -> Result<PyJoined> {
+    if sources.iter().any(PendingInput::is_result) {
         // A refused call must not use up an earlier result.
-        planner(sources.iter().map(Source::without_rows).collect::<Result<_>>()?, &options)?;
+        planner(sources.iter().map(PendingInput::without_rows).collect::<Result<_>>()?, &options)?;
     }
-    let schemas = sources.iter().map(Source::schema).collect();
-    let exclusive = sources.iter().any(Source::is_exclusive);
-    let joined = planner(sources.into_iter().map(Source::into_input).collect::<Result<_>>()?, &options)?;
+    let schemas = sources.iter().map(PendingInput::schema).collect();
+    let exclusive = sources.iter().any(PendingInput::is_exclusive);
+    let joined =
+        planner(sources.into_iter().map(PendingInput::into_input).collect::<Result<_>>()?, &options)?;
     Ok(PyJoined::new(joined, exclusive, Call { planner, options, schemas }))
 }
 
@@ -77,7 +79,7 @@ fn pair(inputs: Vec<Input>) -> [Input; 2] {
 pub fn build(py: Python<'_>, options: &str, right: &Bound<'_, PyAny>) -> PyResult<PyTable> {
     raising(|| {
         let (options, checks) = options::parse(options)?;
-        let right = Source::new(right, "right", checks)?;
+        let right = PendingInput::new(right, "right", checks)?;
         let schema = right.schema();
         let table = py.detach(|| {
             if right.is_result() {
@@ -103,7 +105,7 @@ impl PyTable {
     fn probe(&self, options: &str, left: &Bound<'_, PyAny>) -> PyResult<PyJoined> {
         raising(|| {
             let (options, checks) = options::parse(options)?;
-            let left = Source::new(left, "left", checks)?;
+            let left = PendingInput::new(left, "left", checks)?;
             // A probe that names no left keys shares the table's.
             if options.how == JoinKind::Full && options.left_on.is_empty() {
                 let keys = [&options.on, &self.options.on, &self.options.right_on].into_iter().flatten();
@@ -151,7 +153,7 @@ impl PyTableCache {
         let open = |py: Python<'_>| {
             let given =
                 exit::call(right.bind(py)).map_err(|cause| from_python(py, "the right input", cause))?;
-            Source::new(&given, "right", self.checks)?.into_input()
+            PendingInput::new(&given, "right", self.checks)?.into_input()
         };
         let get = || {
             let mut schema = self.schema.lock();

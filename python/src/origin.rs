@@ -18,7 +18,7 @@ pub type Planner = Box<dyn Fn(Vec<Input>, &Options) -> Result<Joined> + Send + S
 
 /// A column of a result. Input columns are numbered across all inputs, in order.
 #[derive(IntoPyObject)]
-pub struct Origin(
+pub struct ColumnOrigins(
     /// The number of its input column, if it has one.
     Option<usize>,
     /// Whether it can hold a NULL.
@@ -36,7 +36,7 @@ pub struct Call {
 
 impl Call {
     /// `may_be_null` has a flag for each input column.
-    pub fn origins(&self, may_be_null: &[bool]) -> Result<Vec<Origin>> {
+    pub fn origins(&self, may_be_null: &[bool]) -> Result<Vec<ColumnOrigins>> {
         let mut numbers = 0_usize..;
         let inputs = self.schemas.iter().map(|schema| {
             let fields = schema.fields().iter().zip(&mut numbers).map(|(field, number)| {
@@ -52,13 +52,13 @@ impl Call {
     }
 }
 
-fn origin(field: &Field) -> Origin {
+fn origin(field: &Field) -> ColumnOrigins {
     let number = |field: &Field| field.metadata().get(NUMBER)?.parse().ok();
     let fields = match field.data_type() {
         DataType::Struct(fields) if number(field).is_none() => fields.iter().map(|f| number(f)).collect(),
         _ => Vec::new(),
     };
-    Origin(number(field), field.is_nullable(), fields)
+    ColumnOrigins(number(field), field.is_nullable(), fields)
 }
 
 /// For planning again, when the files that `options` names may be gone. They have no effect on columns.

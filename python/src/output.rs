@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::error::to_python;
-use crate::origin::{Call, Origin};
+use crate::origin::{Call, ColumnOrigins};
 use crate::{exit, interpreter};
 
 pub const STREAM: &CStr = c"arrow_array_stream";
@@ -45,12 +45,12 @@ fn already_read() -> Error {
     Error::new(ErrorKind::State, format!("this result has already been read; {advice}"))
 }
 
-struct Cursor {
+struct OutputCursor {
     shared: Arc<SharedJoin>,
     joined: Option<Joined>,
 }
 
-impl Cursor {
+impl OutputCursor {
     fn next(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
         let joined = match &mut self.joined {
             Some(joined) => joined,
@@ -77,10 +77,10 @@ impl PyJoined {
         Self { shared, control, explainer, call }
     }
 
-    fn cursor(&self) -> PyResult<Cursor> {
+    fn cursor(&self) -> PyResult<OutputCursor> {
         let is_unread = self.shared.joined.lock().is_some();
         is_unread
-            .then(|| Cursor { shared: self.shared.clone(), joined: None })
+            .then(|| OutputCursor { shared: self.shared.clone(), joined: None })
             .ok_or_else(|| to_python(already_read()))
     }
 
@@ -143,7 +143,7 @@ impl PyJoined {
         self.call.schemas.iter().map(|schema| schema.fields().len()).collect()
     }
 
-    fn origins(&self, may_be_null: Vec<bool>) -> PyResult<Vec<Origin>> {
+    fn origins(&self, may_be_null: Vec<bool>) -> PyResult<Vec<ColumnOrigins>> {
         self.call.origins(&may_be_null).map_err(to_python)
     }
 
@@ -179,7 +179,7 @@ fn stream_capsule(
 
 #[pyclass(frozen, module = "keyweld._native")]
 struct BatchIterator {
-    cursor: Mutex<Cursor>,
+    cursor: Mutex<OutputCursor>,
     schema: SchemaRef,
 }
 

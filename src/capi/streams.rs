@@ -3,11 +3,9 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use arrow_array::RecordBatchReader;
-
 use super::boundary::{free, non_null, produce, take, texts};
 use super::control::kw_control;
-use super::ffi::{ArrowArrayStream, ImportedStream, Parking, export_stream};
+use super::ffi::{ArrowArrayStream, ImportedStream, Parking, export_join, take_join};
 use super::options::kw_options;
 use super::status::{call, kw_status};
 use super::table::kw_table;
@@ -21,8 +19,12 @@ impl kw_options {
     }
 
     pub(super) fn named_input(&self, stream: Option<ArrowArrayStream>, name: &str) -> Result<Input> {
-        let stream = ImportedStream::new(non_null(stream, name)?, name, self.checks, Parking::default())?;
-        Ok(self.interruptible(stream.into_input()))
+        let mut stream = non_null(stream, name)?;
+        let input = match take_join(&mut stream) {
+            Some(joined) => joined.into(),
+            None => ImportedStream::new(stream, name, self.checks, Parking::default())?.into_input(),
+        };
+        Ok(self.interruptible(input))
     }
 
     pub(super) fn interruptible(&self, input: Input) -> Input {
@@ -52,9 +54,9 @@ pub(super) fn produce_stream(
     start: impl FnOnce() -> Result<Joined>,
 ) -> kw_status {
     let export = || {
-        let (out, mut joined) = (non_null(out, "out")?, start()?);
+        let (out, joined) = (non_null(out, "out")?, start()?);
         let control = control_out.map(|out| (out, kw_control::of_streams(&joined)));
-        Ok((out, export_stream(joined.schema(), move || joined.next_batch()), control))
+        Ok((out, export_join(joined), control))
     };
     call(None, export, |(out, stream, control)| {
         out.write(stream);

@@ -79,10 +79,11 @@ pub(super) fn make_table(
             work_until(workers, source, &|| !build.has_rows_to_spill())?;
             continue;
         }
+        let queued = if context.is_oversized(&morsel) { 1 } else { 2 * context.threads };
         building.unpushed.fetch_add(1, AcqRel);
         building.queue.lock().push_back((morsel, copy));
         workers.add_worker();
-        work_until(workers, source, &|| building.unpushed.load(Acquire) < 2 * context.threads)?;
+        work_until(workers, source, &|| building.unpushed.load(Acquire) < queued)?;
     }
     work_until(workers, source, &|| building.unpushed.load(Acquire) == 0)?;
     build.seal()?;

@@ -36,13 +36,13 @@ pub struct Joined {
     lineage: Arc<Lineage>,
     /// Gives each batch its last form.
     reshape: Option<Reshape>,
-    state: StreamState,
+    state: JoinedState,
     last_return: Option<Instant>,
     /// When it began to wait for the join that feeds it.
     suspended_at: Option<Instant>,
 }
 
-enum StreamState {
+enum JoinedState {
     Open(Box<Execution>),
     Ended,
     /// The join's control has the error.
@@ -71,7 +71,7 @@ impl Joined {
             control,
             lineage,
             reshape: None,
-            state: StreamState::Open(Box::new(execution)),
+            state: JoinedState::Open(Box::new(execution)),
             last_return: None,
             suspended_at: None,
         })
@@ -134,7 +134,7 @@ impl Joined {
 
     fn inputs(&mut self) -> impl Iterator<Item = &mut Input> {
         let execution =
-            if let StreamState::Open(execution) = &mut self.state { Some(execution) } else { None };
+            if let JoinedState::Open(execution) = &mut self.state { Some(execution) } else { None };
         execution.into_iter().flat_map(|execution| execution.inputs())
     }
 
@@ -149,9 +149,9 @@ impl Joined {
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Progress {
         let execution = match &mut self.state {
-            StreamState::Open(execution) => execution,
-            StreamState::Ended => return Progress::Ready(Ok(None)),
-            StreamState::Failed => return Progress::Ready(self.control.check().map(|()| None)),
+            JoinedState::Open(execution) => execution,
+            JoinedState::Ended => return Progress::Ready(Ok(None)),
+            JoinedState::Failed => return Progress::Ready(self.control.check().map(|()| None)),
         };
         if let Some(since) = self.last_return.take() {
             self.control.record(|stats| stats.output_wait_seconds += since.elapsed().as_secs_f64());
@@ -174,7 +174,7 @@ impl Joined {
         }
         self.last_return = Some(Instant::now());
         if !matches!(next, Ok(Some(_))) {
-            self.state = if next.is_err() { StreamState::Failed } else { StreamState::Ended };
+            self.state = if next.is_err() { JoinedState::Failed } else { JoinedState::Ended };
         }
         Progress::Ready(next)
     }
@@ -185,7 +185,7 @@ impl Iterator for Joined {
 
     /// An error comes once, and then the end.
     fn next(&mut self) -> Option<Self::Item> {
-        let StreamState::Open(_) = self.state else { return None };
+        let JoinedState::Open(_) = self.state else { return None };
         self.next_batch().map_err(ArrowError::from).transpose()
     }
 }

@@ -102,13 +102,16 @@ impl OutputReader {
         let ProbeWork { probe, context, scheduler, .. } = &*self.probing;
         // Enough that no worker runs dry while the caller does a step itself.
         let wanted = 2 * context.threads - 1;
-        let lacking = scheduler.lock().lacking_morsels(wanted);
-        for _ in 0..lacking {
+        for _ in 0..wanted {
+            if !scheduler.lock().wants_morsel(wanted) {
+                break;
+            }
             let Some(morsel) = source.next(context, context.min_morsel(false), probe.morsel()?)? else {
                 scheduler.lock().end_input();
                 break;
             };
-            scheduler.lock().add_morsel(morsel);
+            let is_oversized = context.is_oversized(&morsel);
+            scheduler.lock().add_morsel(morsel, is_oversized);
             workers.expect_rows(source.rows_read());
             workers.add_worker();
         }

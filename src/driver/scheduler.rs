@@ -27,6 +27,8 @@ pub(super) struct LaneTask {
 pub(super) struct Scheduler {
     input: VecDeque<Morsel>,
     input_has_ended: bool,
+    /// The last morsel, if it is one row that the working memory has no room for.
+    oversized: Option<Sequence>,
     #[expect(clippy::vec_box, reason = "lanes are large, and move in and out under the lock")]
     needing_input: Vec<Box<Lane>>,
     ready: Vec<LaneTask>,
@@ -43,12 +45,14 @@ impl Scheduler {
         Self { needing_input: lanes, ..Self::default() }
     }
 
-    /// How many more morsels it takes for `wanted` to wait.
-    pub fn lacking_morsels(&self, wanted: usize) -> usize {
-        if self.input_has_ended { 0 } else { wanted.saturating_sub(self.input.len()) }
+    /// Whether fewer than `wanted` morsels wait, and no oversized one is on its way to the caller.
+    pub fn wants_morsel(&self, wanted: usize) -> bool {
+        let is_under_way = |sequence| self.first_sequence() <= sequence || self.slots_until(sequence) > 0;
+        !self.input_has_ended && self.input.len() < wanted && !self.oversized.is_some_and(is_under_way)
     }
 
-    pub fn add_morsel(&mut self, morsel: Morsel) {
+    pub fn add_morsel(&mut self, morsel: Morsel, is_oversized: bool) {
+        self.oversized = is_oversized.then_some(morsel.first_row);
         self.input.push_back(morsel);
     }
 
@@ -145,7 +149,7 @@ mod tests {
         let mut scheduler = Scheduler::new((0..3).map(|_| Box::new(probe.lane().unwrap())).collect());
         [0, 10, 20]
             .into_iter()
-            .for_each(|first_row| scheduler.add_morsel(Morsel { batch: rows(&[1]), first_row }));
+            .for_each(|first_row| scheduler.add_morsel(Morsel { batch: rows(&[1]), first_row }, false));
         scheduler
     }
 
@@ -157,6 +161,18 @@ mod tests {
         assert!(scheduler.take(2, false).unwrap().is_none());
         scheduler.remove_output(first.sequence);
         assert_eq!(scheduler.take(2, false).unwrap().unwrap().sequence, 10);
+    }
+
+    #[test]
+    fn nothing_is_read_behind_an_oversized_morsel_until_the_caller_has_its_output() {
+        let mut scheduler = Scheduler::default();
+        scheduler.add_morsel(Morsel { batch: rows(&[1]), first_row: 0 }, true);
+        assert!(!scheduler.wants_morsel(3));
+        scheduler.input.clear();
+        scheduler.add_output(0, 1);
+        assert!(!scheduler.wants_morsel(3));
+        scheduler.remove_output(0);
+        assert!(scheduler.wants_morsel(3));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What to change, where the figures of a finished join show a cause.
+//! What to change, where the metrics of a finished join show a cause.
 
 use super::metrics::{share, size};
 use crate::{JoinKind, Options, Phase, Side, Stats};

@@ -1,4 +1,4 @@
-//! A join's figures as lines for people.
+//! A join's metrics as lines for people.
 
 use crate::memory::show_size;
 use crate::{Phase, Stats};

@@ -22,7 +22,7 @@ impl Explainer {
         describe::plan(&self.0, false, &|bytes| bytes)
     }
 
-    /// The plan with each join's figures so far, and advice for those that have ended.
+    /// The plan with each join's metrics so far, and advice for those that have ended.
     pub fn analyze(&self) -> Plan {
         self.analyze_within(&|bytes| bytes)
     }
@@ -50,7 +50,7 @@ impl Joined {
         self.explainer().explain()
     }
 
-    /// The plan with figures and advice. It does not read the stream: do that first.
+    /// The plan with metrics and advice. It does not read the stream: do that first.
     pub fn analyze(&self) -> Plan {
         self.explainer().analyze()
     }

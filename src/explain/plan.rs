@@ -20,7 +20,7 @@ pub struct Plan {
     /// What a join has done, in a plan from `analyze`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub figures: Option<Stats>,
-    /// What to change, one line for each cause that the figures show.
+    /// What to change, one line for each cause that the metrics show.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
     /// A join's left and right inputs.

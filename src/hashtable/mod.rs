@@ -1,6 +1,6 @@
 //! The table of one build side that fits in memory: how it is made, and how keys are found in it.
 //!
-//! A table keeps the batches that it was made from. Its rows memory a copy of what a match needs, side by
+//! A table keeps the batches that it was made from. Its rows hold a copy of what a match needs, side by
 //! side; anything else is fetched from the batches by the row's *ordinal*, its place among them.
 
 mod bloom;
@@ -53,11 +53,11 @@ pub(crate) struct BuildBatch {
 pub(crate) enum TableKind {
     /// Nothing: only the keys are stored.
     Set,
-    /// It is the key's one row.
+    /// The key's one row.
     Inline,
-    /// It is the number of the key's one row.
+    /// The number of the key's one row.
     Unique,
-    /// It is a [`Run`] of all the key's rows, in input order.
+    /// A [`Run`] of all the key's rows, in input order.
     Runs,
 }
 

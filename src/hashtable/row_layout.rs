@@ -172,7 +172,7 @@ impl RowLayout {
             let encoding = match (data_type, fixed_width(data_type), &statistics.dictionary) {
                 _ if config.copied.binary_search(&column).is_err() => None,
                 (_, Some(width), _) => {
-                    // Without rows there is no statistics.
+                    // Without rows there are no statistics.
                     let stored =
                         if statistics.significant_bytes == 0 { width } else { statistics.significant_bytes };
                     Some(FieldEncoding::Fixed { offset: claim(&mut end, stored), width, stored })

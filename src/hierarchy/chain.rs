@@ -6,37 +6,37 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema};
 
-use super::columns::{Column, Columns};
+use super::columns::{Columns, TableColumn};
 use super::nest::Nest;
-use super::shape::{JoinedColumns, Step};
+use super::shape::{JoinStep, Shape};
 use super::union::{Branch, SharedKey, union};
 use super::{HierarchyKind, HierarchyQuery};
 use crate::names::quoted;
 use crate::{Error, Input, JoinKind, Joined, Options, Result, types};
 
 /// A step with its names resolved.
-struct Link {
-    anchor_key: Vec<Column>,
+struct BoundStep {
+    anchor_key: Vec<TableColumn>,
     /// The key of each table that is added.
-    added_keys: Vec<Vec<Column>>,
+    added_keys: Vec<Vec<TableColumn>>,
     /// For each of them, terms of SQL that must all hold.
     conditions: Vec<Vec<String>>,
     /// Every column that the join compares or tests.
-    reads: Vec<Column>,
+    reads: Vec<TableColumn>,
 }
 
 pub(super) struct Chain<'a> {
-    shape: &'a JoinedColumns<'a>,
+    shape: &'a Shape<'a>,
     query: &'a HierarchyQuery,
     columns: Columns,
-    links: Vec<Link>,
+    links: Vec<BoundStep>,
     filter: Option<String>,
     /// The flat columns of the result.
-    output: Vec<Column>,
+    output: Vec<TableColumn>,
 }
 
 impl<'a> Chain<'a> {
-    pub fn new(shape: &'a JoinedColumns, query: &'a HierarchyQuery, columns: Columns) -> Result<Self> {
+    pub fn new(shape: &'a Shape, query: &'a HierarchyQuery, columns: Columns) -> Result<Self> {
         let mut chain = Self { shape, query, columns, links: Vec::new(), filter: None, output: Vec::new() };
         let mut joined = vec![0];
         for step in &shape.steps {
@@ -58,8 +58,8 @@ impl<'a> Chain<'a> {
         Ok(chain)
     }
 
-    fn link(&self, step: &Step, joined: &[usize]) -> Result<Link> {
-        let key_of = |table| -> Result<Vec<Column>> {
+    fn link(&self, step: &JoinStep, joined: &[usize]) -> Result<BoundStep> {
+        let key_of = |table| -> Result<Vec<TableColumn>> {
             step.key.iter().map(|name| self.columns.find(table, name, "key column")).collect()
         };
         let anchor_key = key_of(step.anchor)?;
@@ -89,11 +89,11 @@ impl<'a> Chain<'a> {
             });
             conditions.push(terms.collect::<Result<_>>()?);
         }
-        Ok(Link { anchor_key, added_keys, conditions, reads })
+        Ok(BoundStep { anchor_key, added_keys, conditions, reads })
     }
 
     /// The columns of the tables that `is_from` picks which link `first` or anything after it needs.
-    fn needed(&self, first: usize, is_from: impl Fn(usize) -> bool) -> Vec<Column> {
+    fn needed(&self, first: usize, is_from: impl Fn(usize) -> bool) -> Vec<TableColumn> {
         let all = self.links[first..].iter().flat_map(|link| &link.reads).chain(&self.output);
         Vec::from_iter(all.copied().filter(|column| is_from(column.table)).collect::<BTreeSet<_>>())
     }
@@ -163,10 +163,16 @@ impl<'a> Chain<'a> {
     }
 
     /// The union of a step's tables. Sets the right keys and the condition of the join with it.
-    fn siblings(&self, step: &Step, link: &Link, inputs: Vec<Input>, options: &mut Options) -> Result<Input> {
+    fn siblings(
+        &self,
+        step: &JoinStep,
+        link: &BoundStep,
+        inputs: Vec<Input>,
+        options: &mut Options,
+    ) -> Result<Input> {
         let aliases =
             Vec::from_iter(step.added.iter().map(|&table| self.columns.members[table].alias.as_str()));
-        let sql = |column: Column| quoted(self.columns.flat(column).name());
+        let sql = |column: TableColumn| quoted(self.columns.flat(column).name());
         let mut conditions = link.conditions.clone();
         let mut keys = Vec::new();
         for (place, (name, &parent)) in step.key.iter().zip(&link.anchor_key).enumerate() {

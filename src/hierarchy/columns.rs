@@ -10,25 +10,25 @@ use crate::{Error, Result, Side, names};
 
 /// A table of the query, and a column of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Column {
+pub(super) struct TableColumn {
     pub table: usize,
     pub index: usize,
 }
 
-pub(super) struct Member {
+pub(super) struct QueryTable {
     pub name: String,
     pub alias: String,
     /// As the input has them.
     pub fields: Vec<FieldRef>,
     flat: Vec<FieldRef>,
-    pub selected: Vec<Column>,
+    pub selected: Vec<TableColumn>,
     /// A key column that is NULL just where the table has no row. `None` if it always has one.
-    pub witness: Option<Column>,
+    pub witness: Option<TableColumn>,
 }
 
 #[derive(Default)]
 pub(super) struct Columns {
-    pub members: Vec<Member>,
+    pub members: Vec<QueryTable>,
 }
 
 impl Columns {
@@ -44,8 +44,8 @@ impl Columns {
             }
             flat.push(Arc::new(field.as_ref().clone().with_name(name)));
         }
-        let all = (0..fields.len()).map(|index| Column { table, index }).collect();
-        self.members.push(Member {
+        let all = (0..fields.len()).map(|index| TableColumn { table, index }).collect();
+        self.members.push(QueryTable {
             name: def.name.clone(),
             alias,
             fields,
@@ -64,32 +64,32 @@ impl Columns {
         Ok(())
     }
 
-    pub fn flat(&self, column: Column) -> &FieldRef {
+    pub fn flat(&self, column: TableColumn) -> &FieldRef {
         &self.members[column.table].flat[column.index]
     }
 
-    pub fn flat_names<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Vec<String> {
+    pub fn flat_names<'a>(&self, columns: impl IntoIterator<Item = &'a TableColumn>) -> Vec<String> {
         columns.into_iter().map(|&column| self.flat(column).name().clone()).collect()
     }
 
     /// The columns of `table` with just this name, or else with it in another case.
-    fn named(&self, table: usize, name: &str) -> Vec<Column> {
+    fn named(&self, table: usize, name: &str) -> Vec<TableColumn> {
         let fields = &self.members[table].fields;
-        let probe_table = |is_match: &dyn Fn(&str) -> bool| -> Vec<Column> {
+        let matching = |is_match: &dyn Fn(&str) -> bool| -> Vec<TableColumn> {
             let indices = (0..fields.len()).filter(|&index| is_match(fields[index].name()));
-            indices.map(|index| Column { table, index }).collect()
+            indices.map(|index| TableColumn { table, index }).collect()
         };
-        let exact = probe_table(&|own| own == name);
+        let exact = matching(&|own| own == name);
         if exact.is_empty() {
-            probe_table(&|own| own.trim().to_lowercase() == name.to_lowercase())
+            matching(&|own| own.trim().to_lowercase() == name.to_lowercase())
         } else {
             exact
         }
     }
 
     /// The one column that `name` means in `table`. `role` says what is missing if there is none.
-    pub fn find(&self, table: usize, name: &str, role: &str) -> Result<Column> {
-        let Member { name: table_name, fields, .. } = &self.members[table];
+    pub fn find(&self, table: usize, name: &str, role: &str) -> Result<TableColumn> {
+        let QueryTable { name: table_name, fields, .. } = &self.members[table];
         match self.named(table, name)[..] {
             [column] => Ok(column),
             [] => {
@@ -106,7 +106,7 @@ impl Columns {
         option: &str,
         sql: &str,
         visible: &[usize],
-        used: &mut Vec<Column>,
+        used: &mut Vec<TableColumn>,
     ) -> Result<String> {
         sql::with_field_names(option, sql, &mut |parts| {
             let column = self.resolve(parts, visible)?;
@@ -115,7 +115,7 @@ impl Columns {
         })
     }
 
-    fn resolve(&self, parts: &[&str], visible: &[usize]) -> Result<Column> {
+    fn resolve(&self, parts: &[&str], visible: &[usize]) -> Result<TableColumn> {
         let alias_of = |&table: &usize| self.members[table].alias.as_str();
         let with_alias = |alias: &str| {
             let exact = visible.iter().find(|table| alias_of(table) == alias);

@@ -15,7 +15,7 @@ pub use schema::{Hierarchy, TableDef};
 
 use self::chain::Chain;
 use self::columns::Columns;
-use self::shape::JoinedColumns;
+use self::shape::Shape;
 use crate::memory::{MIB, show_size};
 use crate::{Error, Input, Joined, Options, Result, Settings, types};
 
@@ -39,7 +39,7 @@ impl Hierarchy {
         options: &Options,
         open: &mut dyn FnMut(&TableDef) -> Result<Input>,
     ) -> Result<Joined> {
-        let shape = JoinedColumns::of(self, query)?;
+        let shape = Shape::of(self, query)?;
         let resources = share_of_resources(options, shape.steps.len())?;
         let (mut columns, mut inputs) = (Columns::default(), Vec::new());
         for table in &shape.tables {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 
-use super::columns::{Column, Columns};
+use super::columns::{Columns, TableColumn};
 use crate::Result;
 
 /// The struct column of one table, by its places in the flat rows.
@@ -25,11 +25,11 @@ impl Nest {
     pub fn new(columns: &Columns, tables: &[usize], flat: &Schema) -> Self {
         let places: HashMap<&String, usize> =
             flat.fields().iter().map(|field| field.name()).zip(0..).collect();
-        let place = |column: &Column| places[columns.flat(*column).name()];
+        let place = |column: &TableColumn| places[columns.flat(*column).name()];
         let (mut objects, mut top) = (Vec::new(), Vec::new());
         for member in tables.iter().map(|&table| &columns.members[table]) {
             let places = member.selected.iter().map(place).collect::<Vec<_>>();
-            let own_name = |(&place, column): (&usize, &Column)| {
+            let own_name = |(&place, column): (&usize, &TableColumn)| {
                 let field = flat.field(place).clone().with_name(member.fields[column.index].name());
                 let nullable = field.is_nullable() || may_hide_nulls(field.data_type());
                 field.with_nullable(nullable)

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 const MAX_TABLES: usize = 64;
 
 /// One join. Tables are numbered as the query lists them, so the target is 0.
-pub(super) struct Step {
+pub(super) struct JoinStep {
     /// The table, already joined, whose columns the keys are compared with.
     pub anchor: usize,
     pub key: Vec<String>,
@@ -17,20 +17,20 @@ pub(super) struct Step {
     pub added: Vec<usize>,
 }
 
-pub(super) struct JoinedColumns<'a> {
+pub(super) struct Shape<'a> {
     pub tables: Vec<&'a TableDef>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<JoinStep>,
     /// The order of the tables in the result.
     pub fields: Vec<usize>,
 }
 
-struct Planner<'a> {
+struct ShapePlanner<'a> {
     hierarchy: &'a Hierarchy,
     tables: Vec<&'a TableDef>,
     paths: Vec<Vec<String>>,
 }
 
-impl<'a> JoinedColumns<'a> {
+impl<'a> Shape<'a> {
     pub fn of(hierarchy: &'a Hierarchy, query: &HierarchyQuery) -> Result<Self> {
         hierarchy.check()?;
         if !(2..=MAX_TABLES).contains(&query.tables.len()) {
@@ -40,7 +40,8 @@ impl<'a> JoinedColumns<'a> {
             )));
         }
         let tables = query.tables.iter().map(|name| hierarchy.table(name)).collect::<Result<Vec<_>>>()?;
-        let planner = Planner { hierarchy, paths: tables.iter().map(|table| table.path()).collect(), tables };
+        let planner =
+            ShapePlanner { hierarchy, paths: tables.iter().map(|table| table.path()).collect(), tables };
         planner.check_tables()?;
         let (steps, fields) = match query.how {
             HierarchyKind::Inner => (planner.inner(&query.on)?, (0..planner.tables.len()).collect()),
@@ -53,7 +54,7 @@ impl<'a> JoinedColumns<'a> {
     }
 }
 
-impl Planner<'_> {
+impl ShapePlanner<'_> {
     fn others(&self) -> std::ops::Range<usize> {
         1..self.tables.len()
     }
@@ -71,9 +72,9 @@ impl Planner<'_> {
         ancestor != table && self.paths[table].starts_with(&self.paths[ancestor])
     }
 
-    fn step(&self, anchor: usize, added: Vec<usize>) -> Result<Step> {
+    fn step(&self, anchor: usize, added: Vec<usize>) -> Result<JoinStep> {
         let key = self.hierarchy.key_of_path(&self.paths[anchor][..self.shared_depth(anchor, added[0])])?;
-        Ok(Step { anchor, key, added })
+        Ok(JoinStep { anchor, key, added })
     }
 
     fn check_tables(&self) -> Result<()> {
@@ -98,7 +99,7 @@ impl Planner<'_> {
     }
 
     /// A table that agrees with its nearest relative among the earlier ones agrees with them all.
-    fn inner(&self, on: &[String]) -> Result<Vec<Step>> {
+    fn inner(&self, on: &[String]) -> Result<Vec<JoinStep>> {
         if on.is_empty() {
             let nearest = |table| (0..table).rev().max_by_key(|&earlier| self.shared_depth(earlier, table));
             return self.others().map(|table| self.step(nearest(table).unwrap_or(0), vec![table])).collect();
@@ -113,7 +114,7 @@ impl Planner<'_> {
                 root.name
             )));
         }
-        Ok(self.others().map(|table| Step { anchor: 0, key: on.to_vec(), added: vec![table] }).collect())
+        Ok(self.others().map(|table| JoinStep { anchor: 0, key: on.to_vec(), added: vec![table] }).collect())
     }
 
     fn check_outer(&self, how: HierarchyKind, on: &[String]) -> Result<()> {
@@ -148,7 +149,7 @@ impl Planner<'_> {
     }
 
     /// Ancestors match on the target's own columns, so a missing parent does not hide a grandparent.
-    fn outer(&self) -> Result<(Vec<Step>, Vec<usize>)> {
+    fn outer(&self) -> Result<(Vec<JoinStep>, Vec<usize>)> {
         let mut fields: Vec<usize> = self.others().filter(|&table| self.is_above(table, 0)).collect();
         fields.sort_by_key(|&table| self.paths[table].len());
         let mut steps = fields.iter().map(|&table| self.step(0, vec![table])).collect::<Result<_>>()?;
@@ -158,7 +159,7 @@ impl Planner<'_> {
 
     /// One left join with the union of `parent`'s children gives each of its rows all their rows in turn, or one
     /// padded row. Rows of other branches have no key of `parent`, and pass through unchanged.
-    fn descend(&self, parent: usize, steps: &mut Vec<Step>, fields: &mut Vec<usize>) -> Result<()> {
+    fn descend(&self, parent: usize, steps: &mut Vec<JoinStep>, fields: &mut Vec<usize>) -> Result<()> {
         fields.push(parent);
         let below = || self.others().filter(|&table| self.is_above(parent, table));
         let children: Vec<usize> =

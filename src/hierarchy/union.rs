@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
-use super::columns::{Column, Columns};
+use super::columns::{Columns, TableColumn};
 use crate::types::{self, Class};
 use crate::{Error, Input, Result, Side, UNTYPED, array};
 
@@ -16,9 +16,9 @@ const MAX_ROWS: usize = i16::MAX as usize;
 /// One table of the union.
 pub(super) struct Branch {
     pub input: Input,
-    pub key: Vec<Column>,
+    pub key: Vec<TableColumn>,
     /// In ascending order.
-    pub kept: Vec<Column>,
+    pub kept: Vec<TableColumn>,
 }
 
 /// A key column of the union, which holds that of every branch.
@@ -75,7 +75,7 @@ impl SharedKey {
 }
 
 pub(super) fn union(columns: &Columns, keys: Vec<SharedKey>, branches: Vec<Branch>) -> Input {
-    let all: Vec<Column> = branches.iter().flat_map(|branch| branch.kept.clone()).collect();
+    let all: Vec<TableColumn> = branches.iter().flat_map(|branch| branch.kept.clone()).collect();
     let padded = all.iter().map(|&column| {
         let field = columns.flat(column).as_ref().clone();
         let data_type = array::paddable(field.data_type());

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
 use super::columns::{KeyColumn, KeyTypes, KeyValues, Keys};
-use super::encoded::EncodedKeys;
+use super::encoded::{EncodedKeys, WordVector};
 use super::hash::{CHUNK, NextKeys, absorb};
 use super::layout::{BitField, KeyLayout};
 use super::statistics::{KeyStatistics, load_word};
@@ -16,11 +16,6 @@ use crate::simd::{Flags, Level, VECTOR_SIZE, vectorized, with_const};
 
 /// Prefetching more buffers for the next vector would push this one's out of the cache.
 const MAX_PREFETCHED_BUFFERS: usize = 8;
-
-/// One line longer than a vector, so that a row's words do not all fall into one cache set.
-#[derive(Clone)]
-#[repr(align(64))]
-pub(super) struct WordVector(pub [u64; VECTOR_SIZE + 8]);
 
 /// Room for the keys of one vector.
 pub(crate) struct KeyScratch {

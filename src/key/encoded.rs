@@ -1,10 +1,14 @@
 //! The packed keys of one vector: how they are hashed, stored in rows, and compared with those in rows.
 
-use super::encode::WordVector;
 use super::hash::{HashInput, NextKeys};
 use super::layout::KeyLayout;
 use crate::array::{RowSelection, RowSelectionMut, TextRef, read};
 use crate::simd::{Flags, VECTOR_SIZE, with_const};
+
+/// One line longer than a vector, so that a row's words do not all fall into one cache set.
+#[derive(Clone)]
+#[repr(align(64))]
+pub(super) struct WordVector(pub [u64; VECTOR_SIZE + 8]);
 
 /// The keys of one vector.
 pub(crate) struct EncodedKeys<'a> {

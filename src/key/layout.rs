@@ -35,7 +35,7 @@ pub(crate) struct KeyLayout {
 }
 
 impl KeyLayout {
-    /// `has_room` lets text take more spill in a row than the [`TextRef`] that would stand for it.
+    /// `has_room` lets text take more room in a row than the [`TextRef`] that would stand for it.
     pub fn new(statistics: &KeyStatistics, has_room: bool, seed: u64, constant_hash: bool) -> Self {
         let max_short_words = if has_room { MAX_SHORT_WORDS } else { size_of::<TextRef>() / 8 };
         let (mut bits, mut short, mut long) = (Vec::new(), Vec::new(), Vec::new());

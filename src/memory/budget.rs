@@ -47,7 +47,7 @@ impl Gauge {
     }
 }
 
-/// What is reserved to all the joins that have neither a limit nor a host's pool.
+/// What is reserved by all the joins that have neither a limit nor a host's pool.
 static SHARED: Gauge = Gauge::new();
 
 /// Who else must grant a reservation.

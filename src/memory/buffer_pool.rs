@@ -63,7 +63,7 @@ impl BufferPool {
     }
 
     fn new_block(&self, budget: &Arc<Budget>, capacity: usize) -> Result<Block> {
-        // Eight sizes to an octave let a block serve configs that differ a little, and waste little.
+        // Eight sizes to an octave let a block serve requests that differ a little, and waste little.
         let len = capacity.next_multiple_of(capacity.next_power_of_two() / 16);
         let mut guard = self.slab.lock();
         let (slab, so_far) = &mut *guard;

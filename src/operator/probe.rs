@@ -22,7 +22,7 @@ use crate::{Error, Phase, Result, Side};
 pub enum Lanes {
     /// A probe row leaves by the lane that it came in, also after a spill. `ordered` holds for each lane.
     Separate(usize),
-    /// SpilledBuild rows leave by any lane, so each spilled partition is restored only once.
+    /// Spilled rows leave by any lane, so each spilled partition is restored only once.
     /// The rows of an `ordered` join that must be sorted all leave by one lane, after all others.
     Pooled(usize),
 }

@@ -20,13 +20,13 @@ use crate::simd::Level;
 use crate::types::{self, Conformed};
 use crate::{Error, JoinKind, Result, Side};
 
-/// Past these, an `IN` list costs a scan more than the KeyFilter filter does.
+/// Past these, an `IN` list costs a scan more than the Bloom filter does.
 const MAX_LISTED_KEYS: usize = 1024;
 const MAX_LISTED_BYTES: usize = 1 << 20;
-/// At this load the KeyFilter filter passes about 1% of other keys.
+/// At this load the Bloom filter passes about 1% of other keys.
 const ROWS_PER_WORD: usize = 2;
 
-/// A table's key range, its keys if they are few, and a KeyFilter filter. They cover spilled rows too.
+/// A table's key range, its keys if they are few, and a Bloom filter. They cover spilled rows too.
 pub struct RuntimeFilter {
     range: RecordBatch,
     keys: Option<RecordBatch>,

@@ -174,7 +174,7 @@ fn check_combinations(options: &Options) -> Result<()> {
         )));
     }
     if options.ordered && options.build == Some(Side::Left) && !options.reorder {
-        return Err(Error::invalid("an ordered join builds the right side, so far cannot be \"left\""));
+        return Err(Error::invalid("an ordered join builds the right side, so build cannot be \"left\""));
     }
     Ok(())
 }

@@ -183,7 +183,7 @@ impl<'a> InputColumns<'a> {
         let mut taken = HashSet::with_capacity(offered.len());
         let clashes: Vec<usize> =
             (0..offered.len()).filter(|&at| !taken.insert(offered[at].0.clone()) && at >= fixed).collect();
-        // Resuming from a name's last encoding keeps many equal names from taking cubic time.
+        // Resuming from a name's last form keeps many equal names from taking cubic time.
         let mut latest = HashMap::new();
         for at in clashes {
             let name = latest.entry(offered[at].0.clone()).or_insert_with_key(String::clone);

@@ -214,7 +214,7 @@ pub(crate) struct JoinPlan {
 }
 
 impl JoinPlan {
-    /// The spec to run. Rows are sorted_spec when they cannot come out in order by themselves.
+    /// The spec to run. Rows are sorted when they cannot come out in order by themselves.
     pub fn spec_for(&self, build: Side, has_spilled: bool) -> &Arc<JoinSpec> {
         let must_sort = has_spilled || build == Side::Left || self.null_logic == NullLogic::General;
         self.sorted_spec.as_ref().filter(|_| must_sort).unwrap_or(&self.spec)

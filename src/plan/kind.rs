@@ -9,14 +9,14 @@ use crate::side::{Both, Side};
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "kebab-case"))]
 pub enum JoinKind {
-    /// ProbeTable pairs.
+    /// Matching pairs.
     #[default]
     Inner,
-    /// ProbeTable pairs, and unmatched left rows padded with NULL.
+    /// Matching pairs, and unmatched left rows padded with NULL.
     Left,
-    /// ProbeTable pairs, and unmatched right rows padded with NULL.
+    /// Matching pairs, and unmatched right rows padded with NULL.
     Right,
-    /// ProbeTable pairs, and both sides' unmatched rows padded with NULL.
+    /// Matching pairs, and both sides' unmatched rows padded with NULL.
     Full,
     /// Left rows that have a match.
     Semi,
@@ -138,7 +138,7 @@ impl Policy {
         self.keep[side].tracks() || (side == Side::Left && self.max_matches.is_some())
     }
 
-    /// Whether every probe_table pair must be found, and not just each row's first.
+    /// Whether every matching pair must be found, and not just each row's first.
     pub fn visits_all_pairs(self) -> bool {
         self.pairs || self.max_matches.is_some()
     }

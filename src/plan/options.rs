@@ -153,7 +153,7 @@ impl Options {
     /// These options of a probe, completed from those that its reusable table was built with.
     pub(crate) fn for_table(&self, table: &Self) -> Result<Self> {
         if self.build == Some(Side::Left) {
-            return Err(Error::invalid("a reusable table is the right side, so far cannot be \"left\""));
+            return Err(Error::invalid("a reusable table is the right side, so build cannot be \"left\""));
         }
         let mut options = Self {
             build: Some(Side::Right),

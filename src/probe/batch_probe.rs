@@ -75,7 +75,7 @@ enum VectorState {
     Expanding {
         /// The rows before this one have had their padded pair, if they need one.
         padded_rows: usize,
-        /// The max pairs that a probe row gives in this round of [`PairSearch::UntilProbeMatches`].
+        /// The most pairs that a probe row gives in this round of [`PairSearch::UntilProbeMatches`].
         quota: u32,
     },
     Ended,

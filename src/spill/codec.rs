@@ -210,14 +210,14 @@ impl FlatBuilder<'_> {
         });
         match self.values {
             DecodedValues::Fixed(values, _) => fixed_array(self.data_type, values.into_buffer(), nulls),
-            // SAFETY: `Decoder::add` takes only blocks that `encode` made, which copied whole values of this type.
+            // SAFETY: `BlockDecoder::add` takes only blocks that `encode` made, which copied whole values of this type.
             DecodedValues::Text(text) => unsafe { text.finish(self.data_type, nulls) },
         }
     }
 }
 
 /// Joins blocks into batches that share no memory with them.
-pub(super) struct Decoder<'a> {
+pub(super) struct BlockDecoder<'a> {
     schema: &'a SchemaRef,
     spill: &'a SpillContext,
     all_rows: usize,
@@ -226,7 +226,7 @@ pub(super) struct Decoder<'a> {
     others: Vec<RecordBatch>,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> BlockDecoder<'a> {
     pub fn new(schema: &'a SchemaRef, all_rows: usize, spill: &'a SpillContext) -> Self {
         let types =
             schema.fields().iter().map(|field| field.data_type()).filter(|data_type| is_flat(data_type));

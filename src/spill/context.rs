@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::files::SpillFiles;
-use crate::array::batches::BatchSize;
+use crate::array::batches::{BatchSize, Morsel, byte_size};
 use crate::hashtable::{MAX_ROWS, TableResources};
 use crate::memory::{Budget, BufferPool, WorkingMemory, show_size};
 use crate::plan::Resources;
@@ -38,6 +38,11 @@ impl SpillContext {
         let bytes = self.working.morsel_bytes();
         // Narrow rows take more in row numbers and hashes than in values.
         BatchSize { rows: self.stress().morsel_rows.unwrap_or(bytes / 16), bytes }
+    }
+
+    /// Whether `morsel` is one row so large that no other should be read while it is held.
+    pub fn is_oversized(&self, morsel: &Morsel) -> bool {
+        morsel.rows() == 1 && byte_size(&morsel.batch) > self.budget.limit() / 32
     }
 
     /// The size that rows are cut to for a join in memory. Such a morsel gives about one output batch.

@@ -53,7 +53,7 @@ impl Fault {
     }
 }
 
-/// Its spill is freed when the last block in it is dropped.
+/// Its space is freed when the last block in it is dropped.
 pub(super) struct SpillFile {
     file: File,
     len: AtomicU64,

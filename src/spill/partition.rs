@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::block::{BlockFile, Location, SpillBlock};
-use super::codec::Decoder;
+use super::codec::BlockDecoder;
 use super::context::SpillContext;
 use super::files::{Extent, span};
 use crate::Result;
@@ -188,7 +188,7 @@ fn load(blocks: &[SpillBlock], spill: &SpillContext) -> Result<Vec<RecordBatch>>
         });
         return concat(&batches.collect::<Vec<_>>(), spill.pool());
     };
-    let mut decoder = Decoder::new(&first.schema, blocks.iter().map(|block| block.rows).sum(), spill);
+    let mut decoder = BlockDecoder::new(&first.schema, blocks.iter().map(|block| block.rows).sum(), spill);
     for (file, extents) in &stretches {
         assert!(file.schema == first.schema, "the blocks of a partition have one schema");
         let _mapped = spill.budget.charge(span(extents).1);

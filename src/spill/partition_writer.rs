@@ -32,7 +32,7 @@ struct WriteBuffer {
     bytes: PooledBuffer,
     /// Each part's partition, and where it is in `bytes`.
     parts: Vec<(usize, Range<usize>, EncodedSize)>,
-    /// The max bytes that one batch has added.
+    /// The most bytes that one batch has added.
     largest_batch: usize,
     reservation: Reservation,
 }

@@ -12,7 +12,7 @@ use crate::memory::{KIB, PooledBuffer};
 use crate::simd::{VECTOR_SIZE, into_starts};
 use crate::{Result, Side};
 
-/// A partition writer buffers at max this many morsels.
+/// A partition writer buffers at most this many morsels.
 pub(super) const BUFFERED_MORSELS: usize = 8;
 /// Blocks much smaller than this cost more in system calls than in bytes.
 const BLOCK_BYTES: usize = 64 * KIB;

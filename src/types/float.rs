@@ -1,4 +1,4 @@
-//! FloatMode against floats and against integers. Every conversion goes through `f64`, which holds every float.
+//! Floats against floats and against integers. Every conversion goes through `f64`, which holds every float.
 
 use std::cmp::Ordering;
 

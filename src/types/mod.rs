@@ -52,7 +52,7 @@ pub const UNTYPED: &str = "keyweld.untyped";
 
 /// A key column in the type that it is compared in.
 pub(crate) struct Conformed {
-    /// Of exactly the key type. NULL just where the input is logically NULL. FloatMode have one zero and
+    /// Of exactly the key type. NULL just where the input is logically NULL. Floats have one zero and
     /// one NaN, at any depth. Text and binary may be in any of their offset and view forms at top level.
     pub values: ArrayRef,
     /// Rows that are not NULL but equal no value of the key type. Their `values` are arbitrary.

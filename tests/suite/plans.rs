@@ -1,4 +1,4 @@
-//! Plans, and their figures against joins whose true values are known.
+//! Plans, and their metrics against joins whose true values are known.
 
 use std::sync::Arc;
 use std::time::Duration;

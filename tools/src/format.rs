@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 /// How rows are laid out in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
+pub enum FileLayout {
     Csv,
     Tsv,
     JsonLines,
@@ -26,11 +26,11 @@ pub enum Compression {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format {
-    pub layout: Layout,
+    pub layout: FileLayout,
     pub compression: Compression,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn is_text(self) -> bool {
         matches!(self, Self::Csv | Self::Tsv | Self::JsonLines)
     }
@@ -61,13 +61,13 @@ impl Format {
         if ["xlsx", "xls", "ods", "zip", "bz2", "xz", "orc", "avro"].contains(&extension) {
             bail!("{}: .{extension} files are not supported; use CSV, Parquet or JSON Lines", path.display());
         }
-        match Layout::named(extension) {
+        match FileLayout::named(extension) {
             None if compression == Compression::None => Ok(otherwise),
             layout => Self::new(layout.unwrap_or(otherwise.layout), compression),
         }
     }
 
-    fn new(layout: Layout, compression: Compression) -> Result<Self> {
+    fn new(layout: FileLayout, compression: Compression) -> Result<Self> {
         if compression != Compression::None && !layout.is_text() {
             bail!("Parquet and Arrow files are compressed inside, and take no .gz or .zst");
         }
@@ -75,8 +75,8 @@ impl Format {
     }
 }
 
-impl From<Layout> for Format {
-    fn from(layout: Layout) -> Self {
+impl From<FileLayout> for Format {
+    fn from(layout: FileLayout) -> Self {
         Self { layout, compression: Compression::None }
     }
 }
@@ -87,7 +87,7 @@ impl FromStr for Format {
     fn from_str(name: &str) -> Result<Self> {
         let name = name.to_lowercase();
         let (layout, compression) = split_compression(&name);
-        match Layout::named(layout) {
+        match FileLayout::named(layout) {
             Some(layout) => Self::new(layout, compression),
             None => {
                 bail!("the formats are csv, tsv, jsonl (also with .gz or .zst), parquet, arrow and arrows")

@@ -23,7 +23,7 @@ const CHUNK_GROWTH: usize = 4;
 
 /// What the readers and the writer may use.
 #[derive(Clone)]
-pub struct Resources {
+pub struct IoResources {
     pub pool: TaskPool,
     /// The threads that run the pool's tasks, the calling one included.
     pub threads: usize,
@@ -33,7 +33,7 @@ pub struct Resources {
     max_file_bytes: usize,
 }
 
-impl Resources {
+impl IoResources {
     /// Takes the files' share out of `options`, which keep the rest for the join.
     pub fn take_from(options: &mut Options) -> Result<Self> {
         fill_from_settings(options)?;

@@ -6,6 +6,8 @@ use arrow_array::{Array, RecordBatch, StructArray};
 use arrow_schema::SchemaRef;
 
 use super::{ArrowArray, ArrowArrayStream, ArrowSchema, export_schema};
+#[cfg(feature = "driver")]
+use crate::Joined;
 use crate::error::contain;
 use crate::memory::oom;
 use crate::{Error, ErrorKind, Result};
@@ -23,7 +25,36 @@ pub fn export_stream(
     schema: SchemaRef,
     next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
 ) -> ArrowArrayStream {
-    let exported = Box::new(StreamState { schema, next: Box::new(next), failure: None });
+    export(schema, Producer::Callback(Box::new(next)))
+}
+
+/// The result of a join as a stream, from which [`take_join`] gets it back.
+#[cfg(feature = "driver")]
+pub(crate) fn export_join(joined: Joined) -> ArrowArrayStream {
+    export(arrow_array::RecordBatchReader::schema(&joined), Producer::Join(Box::new(joined)))
+}
+
+/// The join behind a stream from [`export_join`], so that a chain of them is one chain to the driver.
+/// Any other stream, and one that has failed or whose callbacks a host has replaced, is left as it is.
+#[cfg(feature = "driver")]
+pub(crate) fn take_join(stream: &mut ArrowArrayStream) -> Option<Joined> {
+    use std::ptr::fn_addr_eq;
+    let is_own = fn_addr_eq(stream.release?, release as unsafe extern "C" fn(_))
+        && fn_addr_eq(stream.get_schema?, get_schema as unsafe extern "C" fn(_, _) -> _)
+        && fn_addr_eq(stream.get_next?, get_next as unsafe extern "C" fn(_, _) -> _);
+    // SAFETY: only `export` gives a stream these callbacks, and the borrow keeps other threads out.
+    let state = if is_own { unsafe { state(stream) }? } else { return None };
+    match std::mem::replace(&mut state.producer, Producer::Callback(Box::new(|| Ok(None)))) {
+        Producer::Join(joined) if state.failure.is_none() => Some(*joined),
+        other => {
+            state.producer = other;
+            None
+        }
+    }
+}
+
+fn export(schema: SchemaRef, producer: Producer) -> ArrowArrayStream {
+    let exported = Box::new(StreamState { schema, producer, failure: None });
     ArrowArrayStream {
         get_schema: Some(get_schema),
         get_next: Some(get_next),
@@ -38,15 +69,26 @@ pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
+enum Producer {
+    Callback(Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>),
+    #[cfg(feature = "driver")]
+    Join(Box<Joined>),
+}
+
 struct StreamState {
     schema: SchemaRef,
-    next: Box<dyn FnMut() -> Result<Option<RecordBatch>> + Send>,
+    producer: Producer,
     failure: Option<(c_int, CString)>,
 }
 
 impl StreamState {
     fn next_array(&mut self) -> Result<ArrowArray> {
-        let Some(batch) = (self.next)()? else { return Ok(ArrowArray::empty()) };
+        let batch = match &mut self.producer {
+            Producer::Callback(next) => next()?,
+            #[cfg(feature = "driver")]
+            Producer::Join(joined) => joined.next_batch()?,
+        };
+        let Some(batch) = batch else { return Ok(ArrowArray::empty()) };
         // An array names no type, so the consumer reads its buffers as the schema says.
         let fields = self.schema.fields();
         let mismatch =
@@ -65,7 +107,7 @@ impl StreamState {
 }
 
 /// # Safety
-/// `stream` is NULL, released, or a live stream from `export_stream` that no other thread is using.
+/// `stream` is NULL, released, or a live stream from `export` that no other thread is using.
 unsafe fn state<'a>(stream: *mut ArrowArrayStream) -> Option<&'a mut StreamState> {
     // SAFETY: the caller's promise. `release` sets `private_data` to NULL.
     unsafe { stream.as_ref()?.private_data.cast::<StreamState>().as_mut() }

@@ -11,15 +11,15 @@ const AS_LATIN1: &str = "keyweld.latin1:";
 /// Marks an entry that belongs to the field's dictionary.
 const OF_DICTIONARY: &str = "keyweld.dictionary:";
 
-pub(super) type Entries = HashMap<String, String>;
+pub(super) type MetadataMap = HashMap<String, String>;
 
 fn is_marked(key: &str) -> bool {
     key.starts_with(AS_LATIN1) || key.starts_with(OF_DICTIONARY)
 }
 
 /// The metadata of a host's `schema`, together with the entries that its dictionary has.
-pub(super) fn import(schema: &ArrowSchema, of_dictionary: Entries) -> Result<Entries, String> {
-    let mut entries: Entries =
+pub(super) fn import(schema: &ArrowSchema, of_dictionary: MetadataMap) -> Result<MetadataMap, String> {
+    let mut entries: MetadataMap =
         of_dictionary.into_iter().map(|(key, value)| (format!("{OF_DICTIONARY}{key}"), value)).collect();
     if schema.metadata.is_null() {
         return Ok(entries);
@@ -64,10 +64,10 @@ impl MetadataReader {
 
 /// Undoes `import` on a schema that arrow-rs made, which gets the `added` entries too.
 /// Returns those that belong to its dictionary.
-pub(super) fn restore(schema: &mut ArrowSchema, added: Entries) -> Result<Entries> {
+pub(super) fn restore(schema: &mut ArrowSchema, added: MetadataMap) -> Result<MetadataMap> {
     let mut entries = schema.metadata()?;
     if added.is_empty() && !entries.keys().any(|key| is_marked(key)) {
-        return Ok(Entries::new());
+        return Ok(MetadataMap::new());
     }
     entries.extend(added);
     let of_dictionary = entries.extract_if(|key, _| key.starts_with(OF_DICTIONARY));

@@ -22,6 +22,8 @@ pub(crate) use array::{borrow_batch, copy_batch, import_batch};
 pub(crate) use export::c_text;
 pub use export::{export_batch, export_stream};
 #[cfg(feature = "driver")]
+pub(crate) use export::{export_join, take_join};
+#[cfg(feature = "driver")]
 pub use release::Parking;
 pub use schema::export_schema;
 pub(crate) use schema::import_schema;

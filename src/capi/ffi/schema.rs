@@ -7,7 +7,7 @@ use arrow_schema::ffi::Flags;
 use arrow_schema::{DataType, Schema, SchemaRef};
 
 use super::ArrowSchema;
-use super::metadata::{self, Entries};
+use super::metadata::{self, MetadataMap};
 use crate::types::{MAX_NESTING_LEVELS, child_types};
 use crate::{Error, Result};
 
@@ -99,12 +99,12 @@ fn check_type(data_type: &DataType) -> Result<(), String> {
 /// `schema` for a host, which must release it.
 pub fn export_schema(schema: &Schema) -> Result<ArrowSchema> {
     let mut exported = ArrowSchema::try_from(schema)?;
-    restore(&mut exported, &DataType::Struct(schema.fields().clone()), Entries::new())?;
+    restore(&mut exported, &DataType::Struct(schema.fields().clone()), MetadataMap::new())?;
     Ok(exported)
 }
 
 /// arrow-rs drops the flag of a map with sorted keys, and says that no dictionary holds a NULL.
-fn restore(schema: &mut ArrowSchema, data_type: &DataType, added: Entries) -> Result<()> {
+fn restore(schema: &mut ArrowSchema, data_type: &DataType, added: MetadataMap) -> Result<()> {
     let of_dictionary = metadata::restore(schema, added)?;
     if matches!(data_type, DataType::Map(_, true)) {
         schema.flags |= Flags::MAP_KEYS_SORTED.bits();
@@ -117,6 +117,6 @@ fn restore(schema: &mut ArrowSchema, data_type: &DataType, added: Entries) -> Re
     child_types(data_type).into_iter().enumerate().try_for_each(|(index, of)| {
         assert!((index as i64) < schema.n_children);
         // SAFETY: arrow-rs made `schema`, so it owns `n_children` children, and none is NULL.
-        restore(unsafe { &mut **schema.children.add(index) }, of, Entries::new())
+        restore(unsafe { &mut **schema.children.add(index) }, of, MetadataMap::new())
     })
 }

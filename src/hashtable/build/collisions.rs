@@ -28,7 +28,7 @@ impl Round for Check {
 
     fn run(&self, partition: usize) -> Result<()> {
         let Filled { input, buckets, runs, .. } = &self.filled;
-        // SAFETY: every row of a run holds a key, and the table's batches are still batches_kept.
+        // SAFETY: every row of a run holds a key, and the table's batches are still alive.
         let compare = |a: &[u8], b: &[u8]| unsafe { input.build.key_layout.compare_rows(a, b) };
         let buckets = buckets.of_partition(partition).iter();
         let values = buckets.flat_map(|bucket| (0..slots(size_of::<Run>())).map(|slot| bucket.value(slot)));

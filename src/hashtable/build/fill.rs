@@ -178,7 +178,7 @@ impl Fill {
         Ok(())
     }
 
-    /// Turns each count into a run, and each row or key count is given its place in it.
+    /// Turns each count into a run, and gives each row or key count its place in it.
     #[inline(always)]
     fn make_runs<const VALUE: usize>(
         &self,

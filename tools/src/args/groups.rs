@@ -9,10 +9,10 @@ use keyweld::{JoinKind, Kernel, Options, Side};
 
 use super::usage;
 use super::values::{self, List, items, one_of};
-use crate::format::{Format, Layout};
-use crate::plan::{ColumnType, JoinPlan, PlanOptions};
+use crate::format::{FileLayout, Format};
+use crate::plan::{ColumnType, FileJoin, PlanOptions};
 use crate::read::{Conversion, ReadOptions, Source};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::write::{Codec, Target};
 
 #[derive(Args)]
@@ -154,8 +154,8 @@ impl PairArgs {
         paths: [&Path; 2],
         options: Options,
         typed_output: bool,
-        resources: &Resources,
-    ) -> Result<JoinPlan> {
+        resources: &IoResources,
+    ) -> Result<FileJoin> {
         let open = |path, own_keys: &[String], format, encoding: Option<_>| {
             let both = self.reading.options();
             let reading = ReadOptions { format, encoding: encoding.or(both.encoding), ..both };
@@ -164,7 +164,7 @@ impl PairArgs {
         let left = open(paths[0], &options.left_on, self.left_format, self.left_encoding)?;
         let right = open(paths[1], &options.right_on, self.right_format, self.right_encoding)?;
         let keys = Conversion { trim: self.matching.trim, fold_case: self.matching.ignore_case };
-        JoinPlan::new(
+        FileJoin::new(
             [left, right],
             options,
             &PlanOptions { keys, types: &self.reading.types(), typed_output },
@@ -187,7 +187,7 @@ pub struct WriteArgs {
     /// Print the plan, and do not run it
     #[arg(long, group = "plan")]
     pub explain: bool,
-    /// Run, and print the plan with its figures. Rows are written only to -o FILE
+    /// Run, and print the plan with its metrics. Rows are written only to -o FILE
     #[arg(long, group = "plan")]
     pub analyze: bool,
     /// Print the plan as JSON
@@ -197,7 +197,7 @@ pub struct WriteArgs {
 
 impl WriteArgs {
     /// Where the rows go, unless only a plan is wanted.
-    pub fn target(&self, usual: Layout) -> Result<Option<Target>> {
+    pub fn target(&self, usual: FileLayout) -> Result<Option<Target>> {
         let writes_rows = !self.explain && (!self.analyze || self.output.is_some());
         writes_rows
             .then(|| Target::open(self.output.as_deref(), self.output_format, usual, self.compression))
@@ -206,7 +206,7 @@ impl WriteArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Resources")]
+#[command(next_help_heading = "IoResources")]
 pub struct ResourceArgs {
     /// The most memory for reading, joining and writing, such as 256MiB. The rest spills to disk
     #[arg(long, value_name = "SIZE", value_parser = values::size)]

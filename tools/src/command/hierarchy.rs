@@ -5,21 +5,21 @@ use std::time::Instant;
 use anyhow::Result;
 use arrow_array::RecordBatchReader;
 
-use super::run::Run;
+use super::run::JoinRun;
 use super::summary;
 use crate::args::HierarchyArgs;
-use crate::format::Layout;
+use crate::format::FileLayout;
 use crate::plan::{HierarchyPlan, OutputColumns};
 use crate::report;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::write::Target;
 
 pub fn hierarchy(args: &HierarchyArgs) -> Result<()> {
     let (start, mut options) = (Instant::now(), args.resources.options());
-    let resources = Resources::take_from(&mut options)?;
+    let resources = IoResources::take_from(&mut options)?;
     let hierarchy = args.hierarchy()?;
     let files = hierarchy.tables.iter().filter_map(|table| table.file.as_deref());
-    let target = args.writing.target(Layout::JsonLines)?.map(|target| target.guard(files));
+    let target = args.writing.target(FileLayout::JsonLines)?.map(|target| target.guard(files));
     let query = args.query(target.as_ref().is_some_and(Target::is_flat));
     let mut plan = HierarchyPlan::open(hierarchy, query, &args.reading.options(), &resources)?;
     plan.prepare(&args.reading.types(), target.as_ref().is_some_and(Target::is_typed))?;
@@ -30,7 +30,7 @@ pub fn hierarchy(args: &HierarchyArgs) -> Result<()> {
         Ok(scans[at].input(|_| {}))
     })?;
     let columns = OutputColumns::all(joined.schema());
-    let mut run = Run { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
+    let mut run = JoinRun { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
     run.finish(&args.writing, target, &resources)?;
     if !args.writing.explain && report::on_terminal() {
         report::say(&summary::rows_and_time(run.joined.stats().output_rows, start.elapsed()));

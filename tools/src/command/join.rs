@@ -6,12 +6,12 @@ use anyhow::Result;
 use arrow_array::RecordBatchReader;
 use keyweld::{JoinKind, Options};
 
-use super::run::Run;
+use super::run::JoinRun;
 use super::summary::{self, KeySample};
 use crate::args::JoinArgs;
-use crate::format::Layout;
+use crate::format::FileLayout;
 use crate::report;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::write::Target;
 
 pub fn join(args: &JoinArgs) -> Result<()> {
@@ -20,8 +20,8 @@ pub fn join(args: &JoinArgs) -> Result<()> {
     // The rows of a plain inner join already tell whether anything matched.
     let count_matches = report::on_terminal() || options.how != JoinKind::Inner || options.filter.is_some();
     options = Options { ordered: !args.unordered, reorder: !args.unordered, count_matches, ..options };
-    let resources = Resources::take_from(&mut options)?;
-    let target = args.writing.target(Layout::Csv)?.map(|target| target.guard(paths));
+    let resources = IoResources::take_from(&mut options)?;
+    let target = args.writing.target(FileLayout::Csv)?.map(|target| target.guard(paths));
     let plan = args.pair.plan(paths, options, target.as_ref().is_some_and(Target::is_typed), &resources)?;
 
     let samples = [0, 1].map(|side| KeySample::new(plan.keys.iter().map(|key| key[side]).collect()));
@@ -32,7 +32,7 @@ pub fn join(args: &JoinArgs) -> Result<()> {
     });
     let joined = keyweld::join(left, right, &plan.options)?;
     let columns = plan.output(&joined.schema())?;
-    let mut run = Run { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
+    let mut run = JoinRun { joined, scans: &scans, columns, locate: &|error| plan.locate(error) };
     run.finish(&args.writing, target, &resources)?;
     if !args.writing.explain {
         summary::print(&run.joined.stats(), &plan, &samples, start.elapsed());

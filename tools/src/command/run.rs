@@ -11,11 +11,11 @@ use crate::args::WriteArgs;
 use crate::plan::OutputColumns;
 use crate::read::Scan;
 use crate::report;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::write::Target;
 
 /// A join that is ready to run.
-pub struct Run<'a> {
+pub struct JoinRun<'a> {
     pub joined: Joined,
     pub scans: &'a [Scan],
     pub columns: OutputColumns,
@@ -23,9 +23,14 @@ pub struct Run<'a> {
     pub locate: &'a dyn Fn(keyweld::Error) -> anyhow::Error,
 }
 
-impl Run<'_> {
+impl JoinRun<'_> {
     /// Does what `args` ask for. Without a `target` no row is written.
-    pub fn finish(&mut self, args: &WriteArgs, target: Option<Target>, resources: &Resources) -> Result<()> {
+    pub fn finish(
+        &mut self,
+        args: &WriteArgs,
+        target: Option<Target>,
+        resources: &IoResources,
+    ) -> Result<()> {
         if args.explain {
             return print(&self.joined.explain(), args);
         }
@@ -43,7 +48,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn write(&mut self, target: Target, resources: &Resources) -> Result<()> {
+    fn write(&mut self, target: Target, resources: &IoResources) -> Result<()> {
         if self.columns.schema.fields().is_empty() {
             let count: ArrayRef = Arc::new(Int64Array::from(vec![self.count_rows()?]));
             let count = RecordBatch::try_from_iter([("rows", count)])?;

@@ -8,7 +8,7 @@ use arrow_cast::display::array_value_to_string;
 use bytesize::ByteSize;
 use keyweld::{JoinKind, Stats};
 
-use crate::plan::JoinPlan;
+use crate::plan::FileJoin;
 use crate::report::{self, count, excerpt};
 
 /// The first key of a file that has no NULL in it.
@@ -36,7 +36,7 @@ impl KeySample {
     }
 }
 
-pub fn print(stats: &Stats, plan: &JoinPlan, samples: &[KeySample; 2], time: Duration) {
+pub fn print(stats: &Stats, plan: &FileJoin, samples: &[KeySample; 2], time: Duration) {
     let shows_only_matches =
         matches!(plan.options.how, JoinKind::Inner | JoinKind::Semi | JoinKind::RightSemi);
     let is_empty = shows_only_matches && plan.options.filter.is_none() && stats.output_rows == 0;
@@ -61,7 +61,7 @@ pub fn rows_and_time(rows: u64, time: Duration) -> String {
     format!("{} row{} in {:.2} s.", count(rows), if rows == 1 { "" } else { "s" }, time.as_secs_f64())
 }
 
-fn nothing_matched(stats: &Stats, plan: &JoinPlan, samples: &[KeySample; 2]) -> String {
+fn nothing_matched(stats: &Stats, plan: &FileJoin, samples: &[KeySample; 2]) -> String {
     let rows = [stats.left_rows, stats.right_rows];
     let [left, right] = [0, 1].map(|side| {
         let name = &plan.tables[side].source.name;

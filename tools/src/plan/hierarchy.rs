@@ -7,7 +7,7 @@ use keyweld::{Hierarchy, HierarchyQuery, TableDef};
 use super::table::{ColumnType, InputTable, apply_types, split_name, sql_name};
 use crate::names;
 use crate::read::{ReadOptions, Source, number_type};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 
 pub struct HierarchyPlan {
     pub hierarchy: Hierarchy,
@@ -21,7 +21,7 @@ impl HierarchyPlan {
         hierarchy: Hierarchy,
         query: HierarchyQuery,
         reading: &ReadOptions,
-        resources: &Resources,
+        resources: &IoResources,
     ) -> Result<Self> {
         let mut plan = Self { hierarchy, query, tables: Vec::new() };
         for name in &plan.query.tables {

@@ -22,7 +22,7 @@ const RIGHT: usize = 1;
 const ORIGIN: &str = "keyweld.origin";
 
 /// The index of a table, and of one of its columns.
-type ColumnRef = (usize, usize);
+type InputColumn = (usize, usize);
 
 /// What the user asked for beyond the library's options.
 pub struct PlanOptions<'a> {
@@ -31,25 +31,25 @@ pub struct PlanOptions<'a> {
     pub typed_output: bool,
 }
 
-pub struct JoinPlan {
+pub struct FileJoin {
     /// Left and right.
     pub tables: [InputTable; 2],
     pub options: Options,
     /// The left and the right column of each key.
     pub keys: Vec<[usize; 2]>,
     /// Each column that has an original, with the index of the hidden column that carries it.
-    originals: Vec<(ColumnRef, usize)>,
+    originals: Vec<(InputColumn, usize)>,
     /// For each output column, the originals that are written in its place.
     replaced: Vec<Vec<String>>,
 }
 
 /// An output column, and the input columns that its values come from.
-struct OutputColumn {
+struct ResultColumn {
     name: String,
-    from: Vec<ColumnRef>,
+    from: Vec<InputColumn>,
 }
 
-impl JoinPlan {
+impl FileJoin {
     pub fn new([left, right]: [Source; 2], options: Options, plan_options: &PlanOptions) -> Result<Self> {
         let mut tables = [InputTable::new("left", left), InputTable::new("right", right)];
         apply_types(&mut tables, plan_options.types)?;
@@ -63,7 +63,7 @@ impl JoinPlan {
             plan.prepare_key([(LEFT, left), (RIGHT, right)], plan_options.keys);
         }
         let all = plan.all_outputs()?;
-        let mut needed: HashSet<ColumnRef> =
+        let mut needed: HashSet<InputColumn> =
             plan.keys.iter().flat_map(|key| [(LEFT, key[LEFT]), (RIGHT, key[RIGHT])]).collect();
         let [condition, filter] = [plan.options.condition.take(), plan.options.filter.take()];
         plan.options.condition =
@@ -94,11 +94,11 @@ impl JoinPlan {
         anyhow::Error::from(error).context(column_ref)
     }
 
-    fn name_of(&self, (side, at): ColumnRef) -> &str {
+    fn name_of(&self, (side, at): InputColumn) -> &str {
         self.tables[side].columns[at].field.name()
     }
 
-    fn original_of(&self, column_ref: ColumnRef) -> Option<ColumnRef> {
+    fn original_of(&self, column_ref: InputColumn) -> Option<InputColumn> {
         self.originals.iter().find(|(of, _)| *of == column_ref).map(|&(_, at)| (column_ref.0, at))
     }
 
@@ -112,7 +112,7 @@ impl JoinPlan {
     }
 
     /// The input columns behind `name`, if it is a key named by `--on`.
-    fn shared_key(&self, name: &str) -> Option<Vec<ColumnRef>> {
+    fn shared_key(&self, name: &str) -> Option<Vec<InputColumn>> {
         let key = self.keys[self.options.on.iter().position(|key| key == name)?];
         Some(self.sides_of_shared_key().iter().map(|&side| (side, key[side])).collect())
     }
@@ -136,7 +136,7 @@ impl JoinPlan {
         Ok(())
     }
 
-    fn prepare_key(&mut self, key: [ColumnRef; 2], conversion: Conversion) {
+    fn prepare_key(&mut self, key: [InputColumn; 2], conversion: Conversion) {
         let columns = key.map(|(side, at)| self.tables[side].columns[at].clone());
         let types = columns
             .each_ref()
@@ -154,7 +154,7 @@ impl JoinPlan {
         }
     }
 
-    fn keep_original(&mut self, column_ref @ (side, at): ColumnRef) {
+    fn keep_original(&mut self, column_ref @ (side, at): InputColumn) {
         if self.original_of(column_ref).is_some() {
             return;
         }
@@ -170,7 +170,7 @@ impl JoinPlan {
     }
 
     /// Every column that the join can return. The library names them, so it plans a trial join of empty inputs.
-    fn all_outputs(&self) -> Result<Vec<OutputColumn>> {
+    fn all_outputs(&self) -> Result<Vec<ResultColumn>> {
         let marked = |side: usize| {
             let table = &self.tables[side];
             let fields = table.columns[..table.source.fields.len()].iter().enumerate().map(|(at, column)| {
@@ -185,7 +185,7 @@ impl JoinPlan {
         let output = schema.fields().iter().map(|field| {
             let origin = field.metadata().get(ORIGIN).and_then(|origin| origin.parse::<usize>().ok());
             let own = origin.map(|origin| (origin % 2, origin / 2)).into_iter().collect();
-            OutputColumn { name: field.name().clone(), from: self.shared_key(field.name()).unwrap_or(own) }
+            ResultColumn { name: field.name().clone(), from: self.shared_key(field.name()).unwrap_or(own) }
         });
         Ok(output.collect())
     }
@@ -195,8 +195,8 @@ impl JoinPlan {
         &mut self,
         option: &str,
         sql: &str,
-        outputs: &[OutputColumn],
-        needed: &mut HashSet<ColumnRef>,
+        outputs: &[ResultColumn],
+        needed: &mut HashSet<InputColumn>,
     ) -> Result<String> {
         let side_named =
             |word: &str| ["left", "right"].iter().position(|side| word.eq_ignore_ascii_case(side));
@@ -205,14 +205,14 @@ impl JoinPlan {
             let sides = table.and_then(side_named).map_or(LEFT..=RIGHT, |side| side..=side);
             let columns =
                 sides.flat_map(|side| (0..self.tables[side].source.fields.len()).map(move |at| (side, at)));
-            let mut known: Vec<(&str, ColumnRef)> =
+            let mut known: Vec<(&str, InputColumn)> =
                 columns.map(|column_ref| (self.name_of(column_ref), column_ref)).collect();
             if table.is_none() {
                 let renamed =
                     outputs.iter().filter_map(|output| Some((output.name.as_str(), *output.from.first()?)));
                 known.extend(renamed.filter(|&(name, column_ref)| name != self.name_of(column_ref)));
             }
-            let (all, columns): (Vec<&str>, Vec<ColumnRef>) = known.into_iter().unzip();
+            let (all, columns): (Vec<&str>, Vec<InputColumn>) = known.into_iter().unzip();
             let found = names::matches(&all, &typed);
             let Some(name) = found.first().map(|&at| all[at].to_owned()) else { return Ok(None) };
             if let Some(&other) = found.iter().find(|&&at| all[at] != name) {
@@ -229,8 +229,8 @@ impl JoinPlan {
     /// Marks `columns` as needed. If they are keys under `--trim` or `--ignore-case`, gives SQL for their originals.
     fn use_in_expression(
         &mut self,
-        columns: &[ColumnRef],
-        needed: &mut HashSet<ColumnRef>,
+        columns: &[InputColumn],
+        needed: &mut HashSet<InputColumn>,
     ) -> Option<String> {
         let mut as_written = Vec::new();
         for &column_ref @ (side, at) in columns {
@@ -254,11 +254,11 @@ impl JoinPlan {
         }
     }
 
-    fn select(&mut self, all: &[OutputColumn], needed: &mut HashSet<ColumnRef>) -> Result<()> {
+    fn select(&mut self, all: &[ResultColumn], needed: &mut HashSet<InputColumn>) -> Result<()> {
         let names: Vec<&str> = all.iter().map(|output| output.name.as_str()).collect();
         let find =
             |typed: &String| names::find(&names, typed, "the result").map(|at| &all[at]).context("--select");
-        let chosen: Vec<&OutputColumn> = match &self.options.select {
+        let chosen: Vec<&ResultColumn> = match &self.options.select {
             Some(select) => select.iter().map(find).collect::<Result<_>>()?,
             None => all.iter().collect(),
         };
@@ -280,10 +280,10 @@ impl JoinPlan {
 
     /// The originals to write for an output column. A full join's key comes from both sides, and its originals
     /// can be merged only if both have one, and both or neither are JSON.
-    fn originals_of(&self, columns: &[ColumnRef]) -> Vec<ColumnRef> {
-        let originals: Vec<ColumnRef> =
+    fn originals_of(&self, columns: &[InputColumn]) -> Vec<InputColumn> {
+        let originals: Vec<InputColumn> =
             columns.iter().filter_map(|&column_ref| self.original_of(column_ref)).collect();
-        let is_json = |&(side, at): &ColumnRef| is_json_text(&self.tables[side].columns[at].field);
+        let is_json = |&(side, at): &InputColumn| is_json_text(&self.tables[side].columns[at].field);
         let is_uniform = originals.iter().all(is_json) || !originals.iter().any(is_json);
         if originals.len() == columns.len() && is_uniform { originals } else { Vec::new() }
     }

@@ -6,6 +6,6 @@ mod output;
 mod table;
 
 pub use hierarchy::HierarchyPlan;
-pub use join::{JoinPlan, PlanOptions};
+pub use join::{FileJoin, PlanOptions};
 pub use output::OutputColumns;
 pub use table::{ColumnType, InputTable};

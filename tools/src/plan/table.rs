@@ -5,7 +5,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use crate::names;
 use crate::read::{Column, Scan, Source, is_text};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 
 /// One entry of `--types`.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl InputTable {
         Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<Field>>()).into()
     }
 
-    pub fn scan(&self, resources: &Resources) -> Scan {
+    pub fn scan(&self, resources: &IoResources) -> Scan {
         Scan::new(&self.source, &self.columns, resources)
     }
 

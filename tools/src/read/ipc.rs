@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::input::InputFile;
 use super::stream::in_steps;
 use super::{Decoder, Jobs, Source};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 /// For a guess at the rows from the size, since neither form states them in one place.
@@ -45,7 +45,7 @@ pub fn open(input: InputFile) -> Result<Source> {
 }
 
 impl Decoder for IpcReader {
-    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs> {
+    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &IoResources) -> Result<Jobs> {
         let (name, columns) = (self.input.name.clone(), Some(wanted.to_vec()));
         let unreadable = || format!("cannot read {name}");
         let batches: Box<dyn Iterator<Item = _> + Send> = match self.pipe.lock().take() {

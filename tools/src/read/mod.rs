@@ -26,9 +26,9 @@ pub use json::{JSON_TEXT, is_json_text};
 pub use parquet::has_dictionary_reader;
 pub use stream::Scan;
 
-use crate::format::{Format, Layout};
+use crate::format::{FileLayout, Format};
 use crate::names;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::task::contain;
 use input::InputFile;
 
@@ -54,10 +54,10 @@ pub struct Source {
 }
 
 /// The rows that a job decoded, and the job that continues its part of the file, if any is left.
-type Decoded = (Vec<RecordBatch>, Option<Job>);
+type Decoded = (Vec<RecordBatch>, Option<DecodeTask>);
 
 /// Decodes a part of a file, on any thread.
-struct Job {
+struct DecodeTask {
     run: Box<dyn FnOnce() -> Result<Decoded> + Send>,
     /// The bytes that were read for it and wait in memory.
     input_bytes: usize,
@@ -65,7 +65,7 @@ struct Job {
 
 /// The parts of a file, in order.
 struct Jobs {
-    next: Box<dyn Iterator<Item = Result<Job>> + Send>,
+    next: Box<dyn Iterator<Item = Result<DecodeTask>> + Send>,
     /// How many may run or wait at once.
     depth: usize,
 }
@@ -73,7 +73,7 @@ struct Jobs {
 /// One file format.
 trait Decoder: Send + Sync {
     /// Starts the one pass over the file. Batches hold the columns `wanted`, which are in ascending order.
-    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs>;
+    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &IoResources) -> Result<Jobs>;
 
     /// The first line that has `value` in `column`, in formats that have lines.
     fn line_of(&self, _column: usize, _value: &str) -> Option<u64> {
@@ -93,17 +93,22 @@ trait Decoder: Send + Sync {
 
 impl Source {
     /// Opens `path`, or standard input for `-`. The names `keys` tell the header from the rows above it.
-    pub fn open(path: &Path, keys: &[String], options: &ReadOptions, resources: &Resources) -> Result<Self> {
-        let otherwise = options.unnamed_format.unwrap_or(Layout::Csv.into());
+    pub fn open(
+        path: &Path,
+        keys: &[String],
+        options: &ReadOptions,
+        resources: &IoResources,
+    ) -> Result<Self> {
+        let otherwise = options.unnamed_format.unwrap_or(FileLayout::Csv.into());
         let format = options.format.map_or_else(|| Format::of(path, otherwise), Ok)?;
         let input = InputFile::open(path)?;
         let name = input.name.clone();
         let source = match format.layout {
-            Layout::Csv | Layout::Tsv => csv::open(input, format, keys, options, resources),
-            Layout::JsonLines => json::open(input, format, keys, options, resources),
-            Layout::Parquet => contain(|| parquet::open(input, resources))
+            FileLayout::Csv | FileLayout::Tsv => csv::open(input, format, keys, options, resources),
+            FileLayout::JsonLines => json::open(input, format, keys, options, resources),
+            FileLayout::Parquet => contain(|| parquet::open(input, resources))
                 .with_context(|| format!("cannot read {name} as Parquet")),
-            Layout::ArrowFile | Layout::ArrowStream => {
+            FileLayout::ArrowFile | FileLayout::ArrowStream => {
                 contain(|| ipc::open(input)).with_context(|| format!("cannot read {name} as Arrow IPC"))
             }
         }?;

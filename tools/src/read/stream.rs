@@ -9,20 +9,20 @@ use arrow_schema::{ArrowError, Schema, SchemaRef};
 use keyweld::{ErrorKind, Input};
 use parking_lot::Mutex;
 
-use super::{Column, Decoded, Job, Jobs, Source, batch_of};
+use super::{Column, DecodeTask, Decoded, Jobs, Source, batch_of};
 use crate::report;
-use crate::resources::{Resources, byte_size};
+use crate::resources::{IoResources, byte_size};
 use crate::task::{Task, contain};
 
 /// The one pass over a file. Nothing is decoded until the first batch is asked for.
 #[derive(Clone)]
 pub struct Scan {
-    projection: Arc<Projection>,
+    projection: Arc<ColumnMapping>,
     progress: Arc<Mutex<ReadAhead>>,
 }
 
 /// Makes the columns that the join sees from those that are decoded.
-struct Projection {
+struct ColumnMapping {
     source: Source,
     columns: Vec<Column>,
     wanted: Arc<[usize]>,
@@ -30,7 +30,7 @@ struct Projection {
 }
 
 struct ReadAhead {
-    resources: Resources,
+    resources: IoResources,
     jobs: Option<Jobs>,
     /// Each with the bytes of input that it holds.
     tasks: VecDeque<(Task<Decoded>, usize)>,
@@ -38,13 +38,13 @@ struct ReadAhead {
 }
 
 impl Scan {
-    pub fn new(source: &Source, columns: &[Column], resources: &Resources) -> Self {
+    pub fn new(source: &Source, columns: &[Column], resources: &IoResources) -> Self {
         let mut wanted: Vec<usize> = columns.iter().filter_map(|column| column.from).collect();
         wanted.sort_unstable();
         wanted.dedup();
         let schema = Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|column| column.field.clone()))));
         let projection =
-            Projection { source: source.clone(), columns: columns.into(), wanted: wanted.into(), schema };
+            ColumnMapping { source: source.clone(), columns: columns.into(), wanted: wanted.into(), schema };
         let (tasks, ready) = Default::default();
         let progress = ReadAhead { resources: resources.clone(), jobs: None, tasks, ready };
         Self { projection: Arc::new(projection), progress: Arc::new(Mutex::new(progress)) }
@@ -89,7 +89,7 @@ impl Scan {
 }
 
 impl ReadAhead {
-    fn next_batch(&mut self, projection: &Arc<Projection>) -> Result<Option<RecordBatch>> {
+    fn next_batch(&mut self, projection: &Arc<ColumnMapping>) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(batch) = self.ready.find(|batch| batch.num_rows() > 0) {
                 return Ok(Some(batch));
@@ -106,8 +106,8 @@ impl ReadAhead {
     }
 
     /// `held` bytes are in use beside the tasks. A very long row keeps further jobs from starting.
-    fn start_jobs(&mut self, projection: &Arc<Projection>, mut held: usize) -> Result<()> {
-        let Projection { source, wanted, .. } = &**projection;
+    fn start_jobs(&mut self, projection: &Arc<ColumnMapping>, mut held: usize) -> Result<()> {
+        let ColumnMapping { source, wanted, .. } = &**projection;
         let jobs = match &mut self.jobs {
             Some(jobs) => jobs,
             none => none.insert(source.decoder.clone().jobs(wanted.clone(), &self.resources)?),
@@ -128,9 +128,9 @@ impl ReadAhead {
     }
 }
 
-impl Projection {
+impl ColumnMapping {
     /// A failure waits its turn like any job, so that the first fault in the file is the one reported.
-    fn start(self: &Arc<Self>, job: Result<Job>, resources: &Resources) -> (Task<Decoded>, usize) {
+    fn start(self: &Arc<Self>, job: Result<DecodeTask>, resources: &IoResources) -> (Task<Decoded>, usize) {
         let (projection, bytes) = (self.clone(), job.as_ref().map_or(0, |job| job.input_bytes));
         let task = resources.pool.spawn(move || {
             let (batches, rest) = (job?.run)()?;
@@ -160,7 +160,7 @@ pub(super) fn in_steps(
     mut batches: Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>,
     step_bytes: usize,
     name: String,
-) -> Job {
+) -> DecodeTask {
     // Batches without columns have no bytes, and would make one step of the whole file.
     const MAX_BATCHES: usize = 256;
     let run = Box::new(move || {
@@ -175,5 +175,5 @@ pub(super) fn in_steps(
         }
         Ok((step, Some(in_steps(batches, step_bytes, name))))
     });
-    Job { run, input_bytes: 0 }
+    DecodeTask { run, input_bytes: 0 }
 }

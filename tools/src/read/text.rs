@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 
 use super::chunks::{Chunk, Chunks};
 use super::input::InputFile;
-use super::{Decoder, Job, Jobs, Source, batch_of, schema_of};
+use super::{DecodeTask, Decoder, Jobs, Source, batch_of, schema_of};
 use crate::format::Compression;
 use crate::names::alike;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 
 /// One text format.
 pub trait Syntax: Send + Sync + 'static {
@@ -41,14 +41,14 @@ pub trait Syntax: Send + Sync + 'static {
 }
 
 /// A file, and how its bytes become text.
-pub struct Text {
+pub struct TextInput {
     pub input: InputFile,
     pub compression: Compression,
     pub encoding: Option<&'static Encoding>,
     pub chunk_bytes: usize,
 }
 
-impl Text {
+impl TextInput {
     pub fn chunks(&self) -> Result<Chunks> {
         Ok(Chunks::new(&self.input.name, self.input.text(self.compression, self.encoding)?))
     }
@@ -69,7 +69,7 @@ impl Text {
 }
 
 struct TextFile {
-    text: Text,
+    text: TextInput,
     syntax: Box<dyn Syntax>,
     fields: Fields,
     unread: Mutex<Option<Chunks>>,
@@ -87,7 +87,7 @@ impl TextFile {
 }
 
 impl Decoder for TextFile {
-    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs> {
+    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &IoResources) -> Result<Jobs> {
         let mut chunks = self.unread.lock().take().context("a file is read only once")?;
         self.syntax.skip_head(&mut chunks)?;
         let (schema, depth) = (schema_of(&self.fields, &wanted), resources.depth());
@@ -110,7 +110,7 @@ impl Decoder for TextFile {
                 let (columns, starts) = file.syntax.decode(&chunk, &wanted)?;
                 Ok((vec![batch_of(schema, columns, starts.len())?], None))
             });
-            Ok(Some(Job { run, input_bytes }))
+            Ok(Some(DecodeTask { run, input_bytes }))
         };
         Ok(Jobs { next: Box::new(std::iter::from_fn(move || next().transpose())), depth })
     }

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 
 use crate::args::TuneArgs;
 use crate::report;
-use crate::write::Destination;
+use crate::write::OutputFile;
 use workload::Workload;
 
 /// The share of the budget that a sample is sized for. The rest is for sizing it, for noise and for the retests.
@@ -34,9 +34,9 @@ pub fn run(args: &TuneArgs) -> Result<()> {
     let outcome = search::run(&workload, asked, budget.saturating_sub(start.elapsed()))?;
     report::end_progress();
 
-    Destination::save(&folder.join("settings.toml"), &outcome.settings(&workload.options)?.to_toml()?)?;
-    Destination::save(&folder.join("report.json"), &results::json(&outcome, &workload)?)?;
-    Destination::save(&folder.join("plot.svg"), &plot::svg(&outcome)?)?;
+    OutputFile::save(&folder.join("settings.toml"), &outcome.settings(&workload.options)?.to_toml()?)?;
+    OutputFile::save(&folder.join("report.json"), &results::json(&outcome, &workload)?)?;
+    OutputFile::save(&folder.join("plot.svg"), &plot::svg(&outcome)?)?;
     let text = results::text(&outcome);
     let folder = report::printable(&folder.to_string_lossy());
     Ok(writeln!(std::io::stdout(), "{text}\nWrote settings.toml, report.json and plot.svg to {folder}.")?)

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::generate;
 use super::knobs::Change;
 use crate::args::{TuneArgs, usage};
-use crate::plan::{InputTable, JoinPlan};
+use crate::plan::{FileJoin, InputTable};
 use crate::report;
-use crate::resources::{Resources, byte_size, fill_from_settings};
+use crate::resources::{IoResources, byte_size, fill_from_settings};
 use crate::task::TaskPool;
 
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub struct Workload {
     pub options: Options,
     pub description: Value,
     pub pool: TaskPool,
-    pub plan: Option<Rc<JoinPlan>>,
+    pub plan: Option<Rc<FileJoin>>,
 }
 
 impl Workload {
@@ -52,7 +52,7 @@ impl Workload {
         fill_from_settings(&mut fixed)?;
         // The join gets all of a fixed number of threads, so reading and hashing stay on the calling one.
         let resources =
-            Resources::take_from(&mut Options { threads: fixed.threads.map(|_| 1), ..Options::default() })?;
+            IoResources::take_from(&mut Options { threads: fixed.threads.map(|_| 1), ..Options::default() })?;
         let pool = resources.pool.clone();
         let mut workload = if let (Some(left), Some(right)) = (&args.left, &args.right) {
             let paths = [left.as_path(), right.as_path()];
@@ -124,7 +124,7 @@ impl Workload {
 }
 
 /// About the first `max_bytes` of a file, and whether it has more.
-fn load(table: &InputTable, max_bytes: u64, resources: &Resources) -> Result<(MemoryTable, bool)> {
+fn load(table: &InputTable, max_bytes: u64, resources: &IoResources) -> Result<(MemoryTable, bool)> {
     let (scan, mut bytes) = (table.scan(resources), 0);
     let mut loaded = MemoryTable { schema: table.schema(), batches: Vec::new() };
     while let Some(batch) = scan.next_batch()? {

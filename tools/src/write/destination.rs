@@ -16,7 +16,7 @@ use super::access;
 
 pub type Writer = Arc<File>;
 
-pub struct Destination {
+pub struct OutputFile {
     name: String,
     file: Writer,
     /// The name that the file gets at the end. Pipes and devices are written as they are.
@@ -24,7 +24,7 @@ pub struct Destination {
     replaces_input: bool,
 }
 
-impl Destination {
+impl OutputFile {
     /// `-` is standard output.
     pub fn open(path: &Path) -> Result<Self> {
         let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");

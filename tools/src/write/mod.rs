@@ -17,13 +17,13 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Fields, Schema};
 
-pub use destination::Destination;
+pub use destination::OutputFile;
 pub use parquet::Codec;
 pub use table::new_table;
 
-use crate::format::{Compression, Format, Layout};
+use crate::format::{Compression, FileLayout, Format};
 use crate::read::JSON_TEXT;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::task::contain;
 
 /// One file format.
@@ -34,25 +34,30 @@ trait Encoder {
 
 /// Where the rows go, and in which form.
 pub struct Target {
-    destination: Destination,
+    destination: OutputFile,
     /// `None` is a table for people.
     format: Option<Format>,
     codec: Codec,
 }
 
 /// A file that is being written. Unless it is finished, nothing of it remains.
-pub struct Output {
-    destination: Destination,
+pub struct FileWriter {
+    destination: OutputFile,
     encoder: Box<dyn Encoder>,
 }
 
 impl Target {
     /// Without a `path` the rows go to standard output. `usual` is the layout when nothing names one.
-    pub fn open(path: Option<&Path>, format: Option<Format>, usual: Layout, codec: Codec) -> Result<Self> {
-        let for_people = path.is_none() && format.is_none() && usual == Layout::Csv;
+    pub fn open(
+        path: Option<&Path>,
+        format: Option<Format>,
+        usual: FileLayout,
+        codec: Codec,
+    ) -> Result<Self> {
+        let for_people = path.is_none() && format.is_none() && usual == FileLayout::Csv;
         let path = path.unwrap_or(Path::new("-"));
         let format = format.map_or_else(|| Format::of(path, usual.into()), Ok)?;
-        let destination = Destination::open(path)?;
+        let destination = OutputFile::open(path)?;
         let on_terminal = destination.writer().is_terminal();
         ensure!(
             !on_terminal || (format.layout.is_text() && format.compression == Compression::None),
@@ -61,7 +66,7 @@ impl Target {
         Ok(Self { destination, format: (!(for_people && on_terminal)).then_some(format), codec })
     }
 
-    /// As [`Destination::guard`].
+    /// As [`OutputFile::guard`].
     pub fn guard<'a>(mut self, inputs: impl IntoIterator<Item = &'a Path>) -> Self {
         self.destination.guard(inputs);
         self
@@ -79,28 +84,32 @@ impl Target {
 
     /// Whether the format has one level of columns.
     pub fn is_flat(&self) -> bool {
-        self.format.is_none_or(|format| matches!(format.layout, Layout::Csv | Layout::Tsv))
+        self.format.is_none_or(|format| matches!(format.layout, FileLayout::Csv | FileLayout::Tsv))
     }
 
-    pub fn start(self, fields: &Fields, resources: &Resources) -> Result<Output> {
+    pub fn start(self, fields: &Fields, resources: &IoResources) -> Result<FileWriter> {
         let Self { destination, format, codec } = self;
         let (file, stored) = (destination.writer(), Arc::new(Schema::new(stored_fields(fields))));
         let start = || -> Result<Box<dyn Encoder>> {
             let Some(format) = format else { return Ok(Box::new(table::TablePreview::new(file, fields))) };
             Ok(match format.layout {
-                Layout::Parquet => Box::new(parquet::ParquetWriter::new(file, stored, codec, resources)?),
+                FileLayout::Parquet => Box::new(parquet::ParquetWriter::new(file, stored, codec, resources)?),
                 // Readers of the file form must seek, which a pipe cannot.
-                Layout::ArrowFile if destination.is_seekable() => ipc::file(file, stored, &resources.pool)?,
-                Layout::ArrowFile | Layout::ArrowStream => ipc::stream(file, stored, &resources.pool)?,
+                FileLayout::ArrowFile if destination.is_seekable() => {
+                    ipc::file(file, stored, &resources.pool)?
+                }
+                FileLayout::ArrowFile | FileLayout::ArrowStream => {
+                    ipc::stream(file, stored, &resources.pool)?
+                }
                 _ => Box::new(text::TextWriter::new(file, fields, format, resources)?),
             })
         };
         let encoder = contain(start).with_context(|| destination.failure())?;
-        Ok(Output { destination, encoder })
+        Ok(FileWriter { destination, encoder })
     }
 }
 
-impl Output {
+impl FileWriter {
     pub fn add(&mut self, batch: RecordBatch) -> Result<()> {
         contain(|| self.encoder.add(batch)).with_context(|| self.destination.failure())
     }

@@ -26,11 +26,12 @@ fn measure(folder: &Folder, line: &str) -> (usize, usize) {
 }
 
 #[test]
-fn only_one_long_csv_row_stands_beside_the_limit() {
+fn of_several_long_csv_rows_only_one_stands_beside_the_limit() {
     const ROW_BYTES: usize = 20_000_000;
     let right = lines("id", 30_000, |row| row.to_string());
     for long in ["x".repeat(ROW_BYTES), format!("\"{}\"", "some \"\"text\"\",\n".repeat(ROW_BYTES / 15))] {
-        let left = lines("id,v", 30_000, |row| format!("{row},{}", if row == 100 { &long } else { "short" }));
+        let text = |row| if (100..104).contains(&row) { &long } else { "short" };
+        let left = lines("id,v", 30_000, |row| format!("{row},{}", text(row)));
         let folder = Folder::pair(&left, &right);
         for files in ["l.csv r.csv", "r.csv l.csv", "<(cat l.csv) r.csv"] {
             let line = format!("keyweld join {files} --on id --build right --memory-limit 64MiB");
@@ -55,9 +56,13 @@ fn json_lines_of_many_fields_stay_within_the_limit() {
         ("sparse.jsonl", &lines("", 1_111, |id| line(id, 9 * id..9 * id + 9))),
         ("ids.csv", &lines("id", 40, |id| id.to_string())),
     ]);
-    for files in
-        ["dense.jsonl ids.csv", "dense.jsonl ids.csv --output-format parquet", "sparse.jsonl ids.csv"]
-    {
+    for files in [
+        "dense.jsonl ids.csv",
+        "dense.jsonl ids.csv --output-format parquet",
+        "sparse.jsonl ids.csv",
+        "ids.csv dense.jsonl --build right",
+        "ids.csv sparse.jsonl --build right",
+    ] {
         let (output, peak) = measure(&folder, &format!("keyweld join {files} --on id --memory-limit 64MiB"));
         assert!(output > 40 * FIELDS, "{files}");
         assert!(peak <= (64 * 5 / 4 + 16) * MIB, "{files}: {} MiB", peak / MIB);

@@ -7,23 +7,23 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, StringArray};
 use keyweld::Options;
 
-use crate::format::Layout;
+use crate::format::FileLayout;
 use crate::names;
 use crate::read::ReadOptions;
 use crate::read::input::InputFile;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 
 /// The header and then the rows.
-type Table = Vec<Vec<Option<String>>>;
+type Rows = Vec<Vec<Option<String>>>;
 
-fn read(text: &[u8], keys: &[String]) -> Result<Table> {
+fn read(text: &[u8], keys: &[String]) -> Result<Rows> {
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(text)?;
     let mut smallest = Options { threads: Some(1), memory_limit: Some(8 << 20), ..Options::default() };
-    let resources = Resources::take_from(&mut smallest)?;
+    let resources = IoResources::take_from(&mut smallest)?;
     let source = super::open(
         InputFile::open(file.path())?,
-        Layout::Csv.into(),
+        FileLayout::Csv.into(),
         keys,
         &ReadOptions::default(),
         &resources,
@@ -43,13 +43,13 @@ fn read(text: &[u8], keys: &[String]) -> Result<Table> {
 }
 
 /// Makes a table with `width` columns, of which one is `k`.
-fn table_of(bytes: &[u8], width: usize) -> Table {
+fn table_of(bytes: &[u8], width: usize) -> Rows {
     const PIECES: [&str; 13] =
         ["", "k", "a", "é", " ", ",", ";", "\t", "|", "\"", "\r", "\n", "a longer stretch of text"];
     let cell = |bytes: &[u8]| bytes.iter().map(|&byte| PIECES[usize::from(byte) % PIECES.len()]).collect();
     let cells = bytes.split(|&byte| byte >= 176).map(|bytes| (!bytes.is_empty()).then(|| cell(bytes)));
     let cells: Vec<Option<String>> = cells.chain(vec![None; width - 1]).collect();
-    let mut table: Table = cells.chunks_exact(width).map(Vec::from).collect();
+    let mut table: Rows = cells.chunks_exact(width).map(Vec::from).collect();
     table[0].iter_mut().for_each(|name| _ = name.get_or_insert_default());
     table[0][bytes.len() % width] = Some("k".into());
     table

@@ -15,10 +15,10 @@ use arrow_schema::{DataType, Field};
 
 use super::chunks::{Chunk, Chunks};
 use super::input::InputFile;
-use super::text::{Syntax, Text};
+use super::text::{Syntax, TextInput};
 use super::{ReadOptions, Source};
 use crate::format::{Compression, Format};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use scan::Dialect;
 
 /// About how much compression shrinks a table. It only steers the choice of the build side.
@@ -37,11 +37,11 @@ pub fn open(
     format: Format,
     keys: &[String],
     options: &ReadOptions,
-    resources: &Resources,
+    resources: &IoResources,
 ) -> Result<Source> {
     let (name, size) = (input.name.clone(), input.size);
     let chunk_bytes = resources.chunk_bytes();
-    let text = Text { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
+    let text = TextInput { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
     let mut chunks = text.chunks()?;
     let usual = [format.layout.separator(), b',', b';', b'\t', b'|'];
     let separators = if options.separator.is_some() { options.separator.as_slice() } else { &usual };

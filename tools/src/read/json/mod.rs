@@ -15,11 +15,11 @@ use arrow_schema::{DataType, Field, Fields};
 
 use super::chunks::{Chunk, Chunks};
 use super::input::InputFile;
-use super::text::{Syntax, Text};
+use super::text::{Syntax, TextInput};
 use super::{ReadOptions, Source};
 use crate::format::Format;
 use crate::names;
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::task::Task;
 use infer::{FieldStatistics, InferredSchema};
 use line::FieldNames;
@@ -49,11 +49,11 @@ pub fn open(
     format: Format,
     keys: &[String],
     options: &ReadOptions,
-    resources: &Resources,
+    resources: &IoResources,
 ) -> Result<Source> {
     let (input, chunk_bytes) = (input.into_regular(&[])?, resources.chunk_bytes());
     let name = input.name.clone();
-    let text = Text { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
+    let text = TextInput { input, compression: format.compression, encoding: options.encoding, chunk_bytes };
     let mut inferred = infer_schema(&text, resources)?;
     for key in keys {
         // A file without rows names no fields, and joins as an empty table.
@@ -76,7 +76,7 @@ pub fn open(
     Ok(text.into_source(syntax, chunks, fields, Some(inferred.rows)))
 }
 
-fn infer_schema(text: &Text, resources: &Resources) -> Result<InferredSchema> {
+fn infer_schema(text: &TextInput, resources: &IoResources) -> Result<InferredSchema> {
     let (mut chunks, mut all) = (text.chunks()?, InferredSchema::default());
     let mut tasks: VecDeque<Task<InferredSchema>> = VecDeque::new();
     loop {

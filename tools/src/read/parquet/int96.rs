@@ -58,7 +58,7 @@ pub fn counts(
 
 /// What some values need of a unit.
 #[derive(Clone, Copy)]
-struct Extent {
+struct Int96Range {
     /// In nanoseconds since 1970.
     min: i128,
     max: i128,
@@ -66,7 +66,7 @@ struct Extent {
     step: i64,
 }
 
-impl Extent {
+impl Int96Range {
     const EMPTY: Self = Self { min: 0, max: 0, step: 1_000_000_000 };
 
     fn add(&mut self, (days, nanos): (i128, i64)) {
@@ -100,12 +100,12 @@ pub fn exact_unit(
         let (input, metadata) = (Arc::new(input.clone()), metadata.clone());
         pool.spawn(move || {
             let mut groups = (first..metadata.num_row_groups()).step_by(at_once);
-            groups.try_fold(Extent::EMPTY, |extent, group| {
+            groups.try_fold(Int96Range::EMPTY, |extent, group| {
                 Ok(extent.merge(scan(&input, &metadata, group, leaf)?))
             })
         })
     };
-    let mut extent = Extent::EMPTY;
+    let mut extent = Int96Range::EMPTY;
     for task in (0..at_once).map(start).collect::<Vec<_>>() {
         extent = extent.merge(task.wait()?);
     }
@@ -121,13 +121,13 @@ pub fn exact_unit(
     )
 }
 
-fn scan(input: &Arc<InputFile>, metadata: &ParquetMetaData, group: usize, leaf: usize) -> Result<Extent> {
+fn scan(input: &Arc<InputFile>, metadata: &ParquetMetaData, group: usize, leaf: usize) -> Result<Int96Range> {
     let group = metadata.row_group(group);
     let chunk = group.column(leaf);
     let pages = SerializedPageReader::new(input.clone(), chunk, group.num_rows().try_into()?, None)?;
     let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
     let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    let mut extent = Extent::EMPTY;
+    let mut extent = Int96Range::EMPTY;
     loop {
         let (_, _, levels) =
             reader.read_records(SCAN_ROWS, Some(&mut definitions), Some(&mut repetitions), &mut values)?;

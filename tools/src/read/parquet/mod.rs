@@ -26,9 +26,9 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::input::{Cursor, InputFile};
 use super::stream::in_steps;
-use super::{Decoder, Job, Jobs, Source, batch_of, schema_of};
+use super::{DecodeTask, Decoder, Jobs, Source, batch_of, schema_of};
 use crate::nested::{convert_leaves, map_leaves};
-use crate::resources::Resources;
+use crate::resources::IoResources;
 use crate::task::contain;
 
 const MAX_BATCH_ROWS: usize = 8192;
@@ -44,7 +44,7 @@ struct ParquetReader {
     refusals: HashMap<usize, String>,
 }
 
-pub fn open(input: InputFile, resources: &Resources) -> Result<Source> {
+pub fn open(input: InputFile, resources: &IoResources) -> Result<Source> {
     let input = input.into_regular(&[])?;
     let footer = Arc::new(footer::read(&input)?);
     let schema = footer.file_metadata().schema_descr_ptr();
@@ -99,7 +99,7 @@ fn for_decoding(
 }
 
 /// How many row groups are decoded at once.
-fn depth(resources: &Resources) -> usize {
+fn depth(resources: &IoResources) -> usize {
     (resources.buffer_bytes / BYTES_PER_ROW_GROUP).clamp(1, resources.threads)
 }
 
@@ -119,7 +119,7 @@ impl ParquetReader {
         mask: &ProjectionMask,
         schema: SchemaRef,
         step_bytes: usize,
-    ) -> Result<Job> {
+    ) -> Result<DecodeTask> {
         let metadata = self.metadata.metadata().row_group(group);
         let wanted = metadata.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
         // Values that a dictionary encodes take almost no room in the file, and up to 16 bytes once decoded.
@@ -142,7 +142,7 @@ impl ParquetReader {
 }
 
 impl Decoder for ParquetReader {
-    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &Resources) -> Result<Jobs> {
+    fn jobs(self: Arc<Self>, wanted: Arc<[usize]>, resources: &IoResources) -> Result<Jobs> {
         if let Some(refusal) = wanted.iter().find_map(|column| self.refusals.get(column)) {
             return Err(anyhow!("cannot read {}: {refusal}", self.input.name));
         }

@@ -29,7 +29,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::Encoder;
 use super::destination::Writer;
-use crate::resources::{Resources, byte_size};
+use crate::resources::{IoResources, byte_size};
 use crate::task::Task;
 use codes::CodeWidths;
 use column::{ChunkWriter, EncodedChunk, StoredColumn};
@@ -69,7 +69,7 @@ impl From<Codec> for Compression {
 pub struct ParquetWriter {
     writer: SerializedFileWriter<Writer>,
     columns: Vec<Arc<StoredColumn>>,
-    resources: Resources,
+    resources: IoResources,
     /// The part that is being collected.
     batches: Vec<RecordBatch>,
     rows: usize,
@@ -87,7 +87,7 @@ struct LargeGroup {
 }
 
 impl ParquetWriter {
-    pub fn new(file: Writer, schema: SchemaRef, codec: Codec, resources: &Resources) -> Result<Self> {
+    pub fn new(file: Writer, schema: SchemaRef, codec: Codec, resources: &IoResources) -> Result<Self> {
         let declared: Fields = schema.fields().iter().map(types::declared_column).collect::<Result<_>>()?;
         let leaves =
             ArrowSchemaConverter::new().with_coerce_types(true).convert(&Schema::new(declared.clone()))?;
@@ -261,7 +261,7 @@ mod tests {
             Field::new(name, values.data_type().clone(), true).with_dict_is_ordered(true)
         });
         let rows = RecordBatch::try_new(Schema::new(fields.to_vec()).into(), vec![ids, sizes]).unwrap();
-        let resources = Resources::take_from(&mut keyweld::Options::default()).unwrap();
+        let resources = IoResources::take_from(&mut keyweld::Options::default()).unwrap();
         let file = Arc::new(tempfile::tempfile().unwrap());
         let mut writer = ParquetWriter::new(file.clone(), rows.schema(), Codec::None, &resources).unwrap();
         for row in 0..ROWS {

@@ -16,8 +16,8 @@ pub use plain::plain_cells;
 
 use super::Encoder;
 use super::destination::Writer;
-use crate::format::{Compression, Format, Layout};
-use crate::resources::{Resources, byte_size};
+use crate::format::{Compression, FileLayout, Format};
+use crate::resources::{IoResources, byte_size};
 use crate::task::Task;
 
 /// A batch, its formatted columns and its rows are in memory together.
@@ -30,15 +30,15 @@ pub struct TextWriter {
     file: Writer,
     fields: Fields,
     format: Format,
-    resources: Resources,
+    resources: IoResources,
     /// The slices that are being formatted, each with the memory that it takes.
     tasks: VecDeque<(Task<Vec<u8>>, usize)>,
 }
 
 impl TextWriter {
-    pub fn new(file: Writer, fields: &Fields, format: Format, resources: &Resources) -> Result<Self> {
+    pub fn new(file: Writer, fields: &Fields, format: Format, resources: &IoResources) -> Result<Self> {
         let header = match format.layout {
-            Layout::JsonLines => Vec::new(),
+            FileLayout::JsonLines => Vec::new(),
             layout => csv::header(fields, layout.separator()),
         };
         // The header waits for the first rows, so that a join that fails at once prints nothing.
@@ -60,7 +60,7 @@ impl TextWriter {
         let (fields, format) = (self.fields.clone(), self.format);
         let task = self.resources.pool.spawn(move || {
             let text = match format.layout {
-                Layout::JsonLines => json::lines(&fields, &batch)?,
+                FileLayout::JsonLines => json::lines(&fields, &batch)?,
                 layout => csv::lines(&fields, &batch, layout.separator())?,
             };
             compress(text, format.compression)
