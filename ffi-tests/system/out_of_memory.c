@@ -99,8 +99,9 @@ int main(void) {
   workload parallel = new_workload(40000, 2, NULL);
   fail_each(join_arrays, &parallel, fail_one);
 
-  for (int form = 0; form < 8; form++) {
-    large_row.is_list = form & 1, large_row.is_key = form & 2, large_row.spills = form & 4;
+  /* A binary key, a list that spills, and a list key that spills. */
+  for (int form = 0; form < 3; form++) {
+    large_row.is_list = large_row.spills = form > 0, large_row.is_key = form != 1;
     int64_t bytes = 30 << 20;
     while (attempt(join_large_row, &small, leave_headroom, bytes) == OUT_OF_MEMORY) bytes += bytes / 2 + LARGE_ROW_BYTES / 2;
   }

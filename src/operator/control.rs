@@ -118,7 +118,8 @@ impl Control {
 
     /// Ends the join with `error`, unless it has failed already. Returns the first error.
     pub(crate) fn fail(&self, error: Error) -> Error {
-        let first = self.0.failure.get_or_init(|| error).clone();
+        // What goes wrong after a failed allocation, such as a probe that is dropped, is only its consequence.
+        let first = self.0.failure.get_or_init(|| oom::check().err().unwrap_or(error)).clone();
         self.wake_all();
         first
     }
