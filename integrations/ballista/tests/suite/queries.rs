@@ -66,3 +66,45 @@ fn float_keys_match_as_on_one_machine() {
         assert_eq!(sql(&["--scheduler", &url], &script), "pair\n11\n22\n33\n34\n43\n44\n");
     }
 }
+
+#[test]
+fn a_join_that_spills_on_an_executor_keeps_an_order_that_the_plan_no_longer_shows() {
+    const ROWS: usize = 120_000;
+    let memory = format!("{}MiB", 3 * std::thread::available_parallelism().unwrap().get());
+    let (_cluster, url) = Node::listen("local", &["--memory-limit", &memory]);
+    let folder = TempDir::new().unwrap();
+    let folder = folder.path().display();
+    let tables = format!(
+        "copy (select value id, value * 7919 % {ROWS} * 1009 k from range({ROWS}) order by id) to '{folder}/p.parquet';
+         copy (select value * 1009 k, value n from range({ROWS})) to '{folder}/b.parquet'"
+    );
+    sql(&[], &tables);
+    let declare = format!(
+        "create external table p stored as parquet with order (id) location '{folder}/p.parquet';
+         create external table b stored as parquet location '{folder}/b.parquet';
+         set datafusion.optimizer.join_reordering = false;
+         set datafusion.execution.target_partitions = 1;"
+    );
+    let query = "select n from b join p on b.k = p.k order by id";
+    let found = sql(&["--scheduler", &url], &format!("{declare} {query}"));
+    assert!(found.lines().skip(1).eq((0..ROWS).map(|id| (id * 7919 % ROWS).to_string())));
+    let plan = sql(&["--scheduler", &url], &format!("{declare} explain analyze {query}"));
+    let join = plan.lines().find(|line| line.contains("KeyweldJoinExec")).unwrap();
+    assert!(
+        !plan.contains("SortExec") && join.contains("spill_count") && !join.contains("spill_count=0"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn not_in_runs_as_one_task_at_any_size() {
+    let ((_cluster, url), folder) = (Node::listen("local", &[]), TempDir::new().unwrap());
+    sql(&[], &write_tables(folder.path(), 700));
+    let tables = declare_tables(folder.path(), 700, true);
+    for subquery in ["select k from b where k is not null", "select k from b where k > 0 or id % 3 = 2"] {
+        let query = format!("select v, count(*) from a where k not in ({subquery}) group by v order by v");
+        // Ballista refuses DataFusion's own join above this size.
+        let script = format!("{tables} set ballista.optimizer.broadcast_join_threshold_bytes = 1; {query}");
+        assert_eq!(sql(&["--scheduler", &url], &script), sql(&["--stock"], &format!("{tables} {query}")));
+    }
+}
