@@ -81,8 +81,7 @@ impl ExecutionEngine for KeyweldEngine {
     }
 }
 
-/// Node for node, unlike the optimizer rule: a task does not show what later stages depend on, and the
-/// scheduler matches its metrics to the plan by position.
+/// Not by the optimizer rule, since a task does not show what order the later stages depend on.
 fn replace_joins(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_up(|node| {
         Ok(match node.downcast_ref::<HashJoinExec>().map(KeyweldJoinExec::try_new) {

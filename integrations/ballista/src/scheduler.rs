@@ -9,10 +9,10 @@ use ballista_core::utils::default_session_builder;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::create_scheduler;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionState;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use keyweld_datafusion::KeyweldJoins;
+use keyweld_datafusion::with_keyweld;
 use tokio::net::TcpListener;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -36,10 +36,8 @@ pub fn scheduler_config(credentials: &Credentials) -> SchedulerConfig {
 }
 
 fn session_state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
-    Ok(SessionStateBuilder::from(default_session_builder(config)?)
-        .with_physical_optimizer_rule(Arc::new(KeyweldJoins::all()))
-        .with_physical_optimizer_rule(Arc::new(DistributeJoins))
-        .build())
+    let context = with_keyweld(default_session_builder(config)?.into());
+    Ok(context.into_state_builder().with_physical_optimizer_rule(Arc::new(DistributeJoins)).build())
 }
 
 /// Runs a scheduler that only holders of `credentials` can reach. It serves gRPC alone, with no REST routes.

@@ -1,6 +1,7 @@
 //! Keyweld as the hash join of DataFusion. Start with [`with_keyweld`].
 #![warn(missing_docs)]
 
+mod build_order;
 mod config;
 mod join;
 mod rule;

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
 use datafusion::prelude::SessionContext;
 
+use crate::build_order::hide_build_order;
 use crate::{JoinGuarantees, KeyweldConfig, KeyweldJoinExec};
 
 /// The same session, with Keyweld doing its hash joins.
 pub fn with_keyweld(context: SessionContext) -> SessionContext {
-    let mut builder =
-        context.into_state_builder().with_physical_optimizer_rule(Arc::new(KeyweldJoins::all()));
+    let mut builder = context.into_state_builder();
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    hide_build_order(rules);
+    rules.push(Arc::new(KeyweldJoins::all()));
     let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
     if extensions.get::<KeyweldConfig>().is_none() {
         extensions.insert(KeyweldConfig::default());
@@ -47,8 +47,8 @@ impl PhysicalOptimizerRule for KeyweldJoins {
         if !KeyweldConfig::is_enabled(config) {
             return Ok(plan);
         }
-        let sort_keys = if is_single_partition(&plan) { ALL_SORT_KEYS } else { 0 };
-        replace_joins(plan, sort_keys)
+        let needs_order = is_single_partition(&plan);
+        replace_joins(plan, needs_order)
     }
 
     fn name(&self) -> &str {
@@ -60,58 +60,28 @@ impl PhysicalOptimizerRule for KeyweldJoins {
     }
 }
 
-/// The planner removes a sort that its input already satisfies, and a projection may then drop the sort keys.
-/// So the result of a query, and the input of a limit, may depend on an order that the plan no longer shows.
-/// That needs a single partition, since several can be merged in order only by their keys.
-const ALL_SORT_KEYS: usize = usize::MAX;
-
 fn is_single_partition(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.output_partitioning().partition_count() == 1
 }
 
-/// `sort_keys` is how many leading keys of the plan's order its consumers may depend on.
-fn replace_joins(plan: Arc<dyn ExecutionPlan>, sort_keys: usize) -> Result<Arc<dyn ExecutionPlan>> {
+/// `needs_order` is whether a consumer may depend on the order of the plan's rows.
+///
+/// The planner removes a sort that its input already satisfies, and a projection may then drop the sort keys.
+/// So the result of a query, and the input of a limit, may depend on an order that the plan no longer shows.
+/// That takes a single partition, since several can be merged in order only by their keys.
+fn replace_joins(plan: Arc<dyn ExecutionPlan>, needs_order: bool) -> Result<Arc<dyn ExecutionPlan>> {
     let is_limit = plan.fetch().is_some() || plan.is::<GlobalLimitExec>();
-    let sort_keys = if is_limit && is_single_partition(&plan) { ALL_SORT_KEYS } else { sort_keys };
-    let planned_order = plan.output_ordering().cloned();
+    let needs_order = needs_order || is_limit && is_single_partition(&plan);
+    let (required, maintained) = (plan.required_input_ordering(), plan.maintains_input_order());
+    let inputs = plan.children().into_iter().zip(required).zip(maintained);
+    let inputs = inputs.map(|((input, required), is_maintained)| {
+        replace_joins(input.clone(), required.is_some() || is_maintained && needs_order)
+    });
+    let plan = replace_children_if_necessary(plan.clone(), inputs.collect::<Result<_>>()?)?;
 
-    let inputs = plan.children().into_iter().zip(input_sort_keys(&plan, sort_keys));
-    let inputs = inputs.map(|(input, keys)| replace_joins(input.clone(), keys)).collect::<Result<_>>()?;
-    let plan = replace_children_if_necessary(plan, inputs)?;
-
-    let guarantees = JoinGuarantees { probe_order: sort_keys > 0, single_partition: false };
+    let guarantees = JoinGuarantees { probe_order: needs_order, single_partition: false };
     match plan.downcast_ref::<HashJoinExec>().map(|join| KeyweldJoinExec::with_guarantees(join, guarantees)) {
-        Some(Ok(join)) => sort_if_needed(Arc::new(join), planned_order, sort_keys),
+        Some(Ok(join)) => Ok(Arc::new(join)),
         Some(Err(_)) | None => Ok(plan),
     }
-}
-
-/// For each input of `plan`, how many leading sort keys matter, if `sort_keys` of its output do.
-fn input_sort_keys(plan: &Arc<dyn ExecutionPlan>, sort_keys: usize) -> Vec<usize> {
-    let inputs = plan.required_input_ordering().into_iter().zip(plan.maintains_input_order());
-    let keys = inputs.map(|(required, is_maintained)| {
-        let required = required.map_or(0, |ordering| ordering.first().len());
-        let passes_order = is_maintained && !plan.is::<SortPreservingMergeExec>();
-        if passes_order { required.max(sort_keys) } else { required }
-    });
-    keys.collect()
-}
-
-/// DataFusion plans as if rows that tie in the probe side's order came in the build side's order, which no
-/// hash join ensures. Where a consumer depends on that, a sort makes it true.
-fn sort_if_needed(
-    join: Arc<dyn ExecutionPlan>,
-    planned_order: Option<LexOrdering>,
-    sort_keys: usize,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let (Some(planned), Some(mut order)) = (planned_order, join.output_ordering().cloned()) else {
-        return Ok(join);
-    };
-    if join.equivalence_properties().ordering_satisfy(planned.iter().take(sort_keys).cloned())? {
-        return Ok(join);
-    }
-    order.extend(planned);
-    let fetch = join.fetch();
-    let sort = SortExec::new(order, join.with_fetch(None).unwrap_or(join));
-    Ok(Arc::new(sort.with_preserve_partitioning(true).with_fetch(fetch)))
 }

@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use crate::random_sql::{RandomQuery, declare_tables, seeds, write_tables};
+use crate::random_sql::{RandomQuery, TieQuery, declare_tables, seeds, write_tables};
 use crate::support::{Node, sql, start_sql};
 
 fn random_queries_agree(count: u64, rows: usize, cluster_flags: &[&str]) {
@@ -75,8 +75,8 @@ fn a_join_that_spills_on_an_executor_keeps_an_order_that_the_plan_no_longer_show
     let folder = TempDir::new().unwrap();
     let folder = folder.path().display();
     let tables = format!(
-        "copy (select value id, value * 7919 % {ROWS} * 1009 k from range({ROWS}) order by id) to '{folder}/p.parquet';
-         copy (select value * 1009 k, value n from range({ROWS})) to '{folder}/b.parquet'"
+        "copy (select value * 7919 % {ROWS} * 1009 k, value id from range({ROWS})) to '{folder}/p.parquet';
+         copy (select value * 1009 k from range({ROWS})) to '{folder}/b.parquet'"
     );
     sql(&[], &tables);
     let declare = format!(
@@ -85,15 +85,24 @@ fn a_join_that_spills_on_an_executor_keeps_an_order_that_the_plan_no_longer_show
          set datafusion.optimizer.join_reordering = false;
          set datafusion.execution.target_partitions = 1;"
     );
-    let query = "select n from b join p on b.k = p.k order by id";
+    let query = "select p.k from b right semi join p on b.k = p.k order by id";
     let found = sql(&["--scheduler", &url], &format!("{declare} {query}"));
-    assert!(found.lines().skip(1).eq((0..ROWS).map(|id| (id * 7919 % ROWS).to_string())));
+    assert!(found.lines().skip(1).eq((0..ROWS).map(|id| (id * 7919 % ROWS * 1009).to_string())));
     let plan = sql(&["--scheduler", &url], &format!("{declare} explain analyze {query}"));
     let join = plan.lines().find(|line| line.contains("KeyweldJoinExec")).unwrap();
     assert!(
         !plan.contains("SortExec") && join.contains("spill_count") && !join.contains("spill_count=0"),
         "{plan}"
     );
+}
+
+#[test]
+fn rows_that_tie_on_the_probe_side_are_sorted_by_the_build_side_s_keys() {
+    let ((_cluster, url), folder) = (Node::listen("local", &[]), TempDir::new().unwrap());
+    let query = TieQuery::new(folder.path());
+    sql(&[], &query.write_tables);
+    let found = sql(&["--scheduler", &url], &(query.declare_tables + query.sql));
+    assert_eq!(Vec::from_iter(found.lines().skip(1)), query.rows);
 }
 
 #[test]

@@ -37,11 +37,13 @@ pub fn check_answer(number: usize, found: &str) {
 }
 
 #[test]
-fn every_query_gives_the_stock_answer() {
+fn every_query_has_the_stock_plan_and_answer() {
     for number in 1..=22 {
         check_answer(number, &sql(&[], &script("", number)));
         let plan = sql(&[], &script("explain", number));
         assert!(!plan.contains("HashJoinExec"), "{plan}");
+        let stock = sql(&["--stock"], &script("explain", number));
+        assert_eq!(plan.replace("KeyweldJoinExec", "HashJoinExec"), stock, "query {number}");
         assert_eq!(plan.contains("KeyweldJoinExec"), ![1, 6].contains(&number), "{plan}");
     }
 }

@@ -9,7 +9,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use keyweld_datafusion::with_keyweld;
 use tempfile::TempDir;
 
-use crate::random_sql::{RandomQuery, declare_tables, seeds, write_tables};
+use crate::random_sql::{RandomQuery, TieQuery, declare_tables, seeds, write_tables};
 use crate::support::{LARGE, fill_memory, run, run_script, session, spilled_bytes};
 
 /// Returns how many of the queries spilled.
@@ -54,41 +54,34 @@ async fn a_join_that_spills_keeps_an_order_whose_key_is_dropped() {
     let (context, folder) = (single_partition_session(), TempDir::new().unwrap());
     let (file, rows) = (folder.path().join("probe.parquet").display().to_string(), 2 * LARGE);
     let script = format!(
-        "copy (select value id, value * 7919 % {rows} * 1009 k from range({rows})) to '{file}';
+        "copy (select value * 7919 % {rows} * 1009 k, value id from range({rows})) to '{file}';
          create external table probe stored as parquet with order (id) location '{file}';
-         create table build as select value * 1009 k, value n, -value m from range({rows});
+         create table build as select value * 1009 k from range({rows});
          set datafusion.optimizer.join_reordering = false"
     );
     run_script(&context, &script).await;
     let _full = fill_memory(&context);
-    let in_order: Vec<usize> = (0..rows).map(|id| id * 7919 % rows).collect();
-    // The key is dropped by the join, and by the scan below it.
-    for (columns, is_key_returned) in [("n", false), ("build.k, n, m, probe.k", true)] {
-        for (limit, wanted) in [("", &in_order[..]), ("limit 9 offset 5", &in_order[5..14])] {
-            let sql =
-                format!("select {columns} from build join probe on build.k = probe.k order by id {limit}");
-            let (found, plan) = run(&context, &sql).await;
+    let in_order: Vec<String> = (0..rows).map(|id| (id * 7919 % rows * 1009).to_string()).collect();
+    for select in [
+        "select build.k, probe.k from build join probe on build.k = probe.k",
+        "select probe.k from build right semi join probe on build.k = probe.k",
+    ] {
+        for (limit, wanted) in [("", &in_order[..]), ("limit 900 offset 5", &in_order[5..905])] {
+            let (found, plan) = run(&context, &format!("{select} order by id {limit}")).await;
             let shown = displayable(plan.as_ref()).indent(false).to_string();
             assert!(!shown.contains("SortExec") && spilled_bytes(&plan) > 0, "{shown}");
-            let row = |n: &usize| match is_key_returned {
-                true => format!("{0},{n},{1},{0}", n * 1009, -(*n as i64)),
-                false => n.to_string(),
-            };
-            assert!(found.into_iter().eq(wanted.iter().map(row)), "{sql}\n{shown}");
+            assert!(found.iter().map(|row| row.rsplit(',').next().unwrap()).eq(wanted), "{shown}");
         }
     }
 }
 
 #[tokio::test]
 async fn rows_that_tie_on_the_probe_side_are_sorted_by_the_build_side_s_keys() {
-    let context = single_partition_session();
-    let from = "(select * from (values (1, 10), (2, 20)) t(k, x) order by x limit 2) build
-                join (select * from (values (2, 0), (1, 0), (2, 1), (1, 1)) t(k, y) order by y limit 4) probe
-                on build.k = probe.k";
-    let (found, _) = run(&context, &format!("select y, x from {from} order by y, x")).await;
-    assert_eq!(found, ["0,10", "0,20", "1,10", "1,20"]);
-    let (found, _) = run(&context, &format!("select y, x from {from} order by y, x limit 1")).await;
-    assert_eq!(found, ["0,10"]);
+    let (context, folder) = (single_partition_session(), TempDir::new().unwrap());
+    let query = TieQuery::new(folder.path());
+    run_script(&context, &(query.write_tables + &query.declare_tables)).await;
+    assert_eq!(run(&context, query.sql).await.0, query.rows);
+    assert_eq!(run(&context, &format!("{} limit 3", query.sql)).await.0, query.rows[..3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -50,6 +50,34 @@ pub fn declare_tables(folder: &Path, rows: usize, shows_order: bool) -> String {
     tables.concat()
 }
 
+/// A query whose sort DataFusion's own planner wrongly drops: both tables are sorted, but the probe side has ties.
+pub struct TieQuery {
+    pub write_tables: String,
+    pub declare_tables: String,
+    pub sql: &'static str,
+    pub rows: Vec<String>,
+}
+
+impl TieQuery {
+    pub fn new(folder: &Path) -> Self {
+        let folder = folder.display();
+        Self {
+            write_tables: format!(
+                "copy (select value k, value x from range(5)) to '{folder}/build.parquet';
+                 copy (select 4 - value % 5 k, value / 5 y from range(20)) to '{folder}/probe.parquet';"
+            ),
+            declare_tables: format!(
+                "create external table build stored as parquet with order (x) location '{folder}/build.parquet';
+                 create external table probe stored as parquet with order (y) location '{folder}/probe.parquet';
+                 set datafusion.optimizer.join_reordering = false;
+                 set datafusion.execution.target_partitions = 1;"
+            ),
+            sql: "select y, x from build join probe on build.k = probe.k order by y, x",
+            rows: (0..20).map(|row| format!("{},{}", row / 5, row % 5)).collect(),
+        }
+    }
+}
+
 pub struct RandomQuery {
     /// `SET` statements, which must not change the answer.
     pub settings: String,
