@@ -115,6 +115,11 @@ impl RandomQuery {
         for _ in 0..rng.u8(..3) {
             relation = relation.wrap(rng);
         }
+        // Ballista plans every stage again but the last, so an aggregate on top has all the rest planned twice.
+        if rng.u8(..3) == 0 {
+            let checksum = format!("sum(ascii(md5(concat_ws(',', {}))))", relation.columns().join(", "));
+            relation = Relation::select(&["count(*)".into(), checksum], &format!("({})", relation.sql));
+        }
         let is_ordered = rng.bool();
         let sql = if is_ordered { relation.sorted(rng, LIMITS) } else { relation.sql };
         Self { settings, sql, is_ordered }
