@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
+use super::input_pool::input_context;
 use super::memory::Parallelism;
 use super::metrics::JoinMetrics;
 use super::properties::{JoinGuarantees, maintains_probe_order, plan_properties};
@@ -216,7 +217,7 @@ impl ExecutionPlan for KeyweldJoinExec {
         if self.is_collect_left() {
             self.execute_collect_left(partition, context, metrics)
         } else {
-            self.execute_partitioned(partition, context, metrics)
+            self.execute_partitioned(partition, input_context(&context, self.parallelism().tables), metrics)
         }
     }
 

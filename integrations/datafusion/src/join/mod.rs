@@ -3,6 +3,7 @@
 mod condition;
 mod exec;
 mod float_keys;
+mod input_pool;
 mod memory;
 mod metrics;
 mod properties;
