@@ -19,9 +19,14 @@ use keyweld_datafusion::{JoinGuarantees, KeyweldJoinExec};
 pub struct DistributeJoins;
 
 impl PhysicalOptimizerRule for DistributeJoins {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         plan.transform_up(|node| {
-            let join = node.downcast_ref::<KeyweldJoinExec>().map(distribute).transpose()?.flatten();
+            let join = node.downcast_ref::<KeyweldJoinExec>();
+            let join = join.map(|join| distribute(join, config)).transpose()?.flatten();
             Ok(join.map_or(Transformed::no(node), |join| Transformed::yes(Arc::new(join) as _)))
         })
         .data()
@@ -37,7 +42,7 @@ impl PhysicalOptimizerRule for DistributeJoins {
 }
 
 /// `None` if the join is right as it is.
-fn distribute(join: &KeyweldJoinExec) -> Result<Option<KeyweldJoinExec>> {
+fn distribute(join: &KeyweldJoinExec, config: &ConfigOptions) -> Result<Option<KeyweldJoinExec>> {
     use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
     let (stock, guarantees) = (join.stock(), join.guarantees());
     let is_collect_left = stock.mode == PartitionMode::CollectLeft;
@@ -52,7 +57,8 @@ fn distribute(join: &KeyweldJoinExec) -> Result<Option<KeyweldJoinExec>> {
         let collected = stock.builder().with_partition_mode(PartitionMode::CollectLeft).build()?;
         (collected, JoinGuarantees { single_partition: true, ..guarantees })
     } else if is_collect_left {
-        (partitioned(stock, partitions)?, guarantees)
+        // With any other count, planning again would repartition inside each task, which has only its own rows.
+        (partitioned(stock, config.execution.target_partitions)?, guarantees)
     } else {
         return Ok(None);
     };

@@ -12,6 +12,7 @@ mod credentials;
 mod distribute;
 mod executor;
 mod scheduler;
+mod shuffle_order;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/ballista.md")]

@@ -18,6 +18,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 use crate::distribute::DistributeJoins;
+use crate::shuffle_order::SortAfterShuffles;
 use crate::{Credentials, KeyweldCodec, session_config};
 
 /// Ballista's scheduler with Keyweld registered, for [`serve_scheduler`].
@@ -37,7 +38,11 @@ pub fn scheduler_config(credentials: &Credentials) -> SchedulerConfig {
 
 fn session_state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
     let context = with_keyweld(default_session_builder(config)?.into());
-    Ok(context.into_state_builder().with_physical_optimizer_rule(Arc::new(DistributeJoins)).build())
+    Ok(context
+        .into_state_builder()
+        .with_physical_optimizer_rule(Arc::new(DistributeJoins))
+        .with_physical_optimizer_rule(Arc::new(SortAfterShuffles))
+        .build())
 }
 
 /// Runs a scheduler that only holders of `credentials` can reach. It serves gRPC alone, with no REST routes.

@@ -5,13 +5,14 @@ use tempfile::TempDir;
 use crate::random_sql::{RandomQuery, TieQuery, declare_tables, seeds, write_tables};
 use crate::support::{Node, sql, start_sql};
 
-fn random_queries_agree(count: u64, rows: usize, cluster_flags: &[&str]) {
-    let ((_cluster, url), folder) = (Node::listen("local", cluster_flags), TempDir::new().unwrap());
+fn random_queries_agree(seeds: impl IntoIterator<Item = u64>) {
+    let ((_cluster, url), folder) = (Node::listen("local", &[]), TempDir::new().unwrap());
+    let rows = 700;
     sql(&[], &write_tables(folder.path(), rows));
     let [plain, with_order] =
         [false, true].map(|shows_order| declare_tables(folder.path(), rows, shows_order));
     let mut failures = Vec::new();
-    for seed in seeds(count) {
+    for seed in seeds {
         let query = RandomQuery::new(seed + rows as u64 * 1000);
         let client =
             start_sql(&["--scheduler", &url], &format!("{with_order} {} {}", query.settings, query.sql));
@@ -28,7 +29,13 @@ fn random_queries_agree(count: u64, rows: usize, cluster_flags: &[&str]) {
 
 #[test]
 fn sorts_windows_and_limits_above_joins_agree() {
-    random_queries_agree(50, 700, &[]);
+    random_queries_agree(seeds(30));
+}
+
+/// These have outer joins over fewer files than partitions, limits in subqueries, an offset alone, and windows above shuffles.
+#[test]
+fn queries_whose_stages_lose_an_order_or_a_partitioning_agree() {
+    random_queries_agree([193, 226, 246, 291, 309, 357, 411, 418, 495, 602, 609, 654]);
 }
 
 #[test]
