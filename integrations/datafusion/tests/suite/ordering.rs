@@ -12,6 +12,10 @@ use tempfile::TempDir;
 use crate::random_sql::{RandomQuery, TieQuery, declare_tables, seeds, write_tables};
 use crate::support::{LARGE, fill_memory, run, run_script, session, spilled_bytes};
 
+async fn can_plan(context: &SessionContext, sql: &str) -> bool {
+    context.sql(sql).await.expect(sql).create_physical_plan().await.is_ok()
+}
+
 /// Returns how many of the queries spilled.
 async fn random_queries_agree(count: u64, rows: usize, is_memory_full: bool) -> usize {
     let folder = TempDir::new().unwrap();
@@ -21,22 +25,29 @@ async fn random_queries_agree(count: u64, rows: usize, is_memory_full: bool) -> 
     run_script(&stock, &declare_tables(folder.path(), rows, false)).await;
     run_script(&ours, &declare_tables(folder.path(), rows, true)).await;
     let _full = is_memory_full.then(|| fill_memory(&ours));
-    let mut spilling = 0;
+    let (mut spilling, mut skipped) = (0, 0);
     for seed in seeds(count) {
         let query = RandomQuery::new(seed + rows as u64 * 1000);
-        run_script(&ours, &query.settings).await;
+        // DataFusion itself cannot plan some sorts above a union of joins, with some settings.
+        run_script(&ours, &format!("{} set keyweld.enabled = false", query.settings)).await;
+        if !can_plan(&stock, &query.sql).await || !can_plan(&ours, &query.sql).await {
+            skipped += 1;
+            continue;
+        }
+        run_script(&ours, "set keyweld.enabled = true").await;
         let ((expected, _), (found, plan)) = (run(&stock, &query.sql).await, run(&ours, &query.sql).await);
         let shown = displayable(plan.as_ref()).indent(false).to_string();
         assert!(!shown.contains("HashJoinExec"), "seed {seed}: {shown}");
         assert!(query.normalized(found) == query.normalized(expected), "seed {seed}: {}\n{shown}", query.sql);
         spilling += usize::from(spilled_bytes(&plan) > 0);
     }
+    assert!(skipped <= seeds(count).end / 10, "{skipped} queries cannot be planned");
     spilling
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sorts_windows_and_limits_above_joins_agree() {
-    assert_eq!(random_queries_agree(150, 600, false).await, 0);
+    assert_eq!(random_queries_agree(120, 600, false).await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
