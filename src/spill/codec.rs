@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer};
-use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, SchemaRef};
 
@@ -293,8 +292,7 @@ impl<'a> BlockDecoder<'a> {
             let len = stream.len();
             stream.bytes_mut().copy_from_slice(next(len)?);
             // SAFETY: `add` takes only blocks that `encode` made, from valid arrays.
-            let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
-            self.others.push(decoder.decode(&mut stream.into_temporary_buffer())?.ok_or_else(cut_short)?);
+            self.others.push(unsafe { super::ipc::read_batch(stream.into_temporary_buffer()) }?);
         }
         Ok(())
     }

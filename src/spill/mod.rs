@@ -16,6 +16,7 @@ mod context;
 mod eviction;
 mod files;
 mod folder;
+mod ipc;
 mod job;
 mod partition;
 mod partition_writer;

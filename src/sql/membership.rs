@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
-use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
 
 use super::choice::common_type;
@@ -12,6 +11,7 @@ use super::compare::{Coerced, Coercion, Compare, Comparison, check_comparable, i
 use super::logic::{self, Connective, booleans, valid_rows};
 use super::node::Node;
 use crate::Result;
+use crate::array::RowFormat;
 use crate::types::{self, Class, Nearest};
 
 /// Up to here one vector comparison for each item beats a hash set.
@@ -36,9 +36,8 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
     let coerce = |node: &Node| {
         Coerced::new(node, &to, if is_parsed_as(node, &like) { Coercion::Parse } else { Coercion::Canonical })
     };
-    let converter = RowConverter::new(vec![SortField::new(to.clone())])?;
-    let encode = move |values: &ArrayRef| -> Result<arrow_row::Rows> {
-        Ok(converter.convert_columns(&[types::canonical(values, values.data_type())?.values])?)
+    let encode = |values: &ArrayRef| -> Result<RowFormat> {
+        Ok(RowFormat::of(&types::canonical(values, values.data_type())?.values))
     };
     let (mut set, mut has_null) = (HashSet::<Box<[u8]>>::new(), false);
     for item in items {
@@ -46,7 +45,7 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
         let Nearest { values, residuals } = coerce(item)?.constant.expect("the items are constants");
         has_null |= values.is_null(0);
         if values.is_valid(0) && residuals.is_none() {
-            set.insert(encode(&values)?.row(0).data().into());
+            set.insert(encode(&values)?.row(0).into());
         }
     }
     let coerced = coerce(node)?;
@@ -54,8 +53,7 @@ fn by_set(node: &Node, items: &[Node]) -> Result<Node> {
         let Nearest { values, residuals } = coerced.evaluate(rows)?;
         let keys = encode(&values)?;
         let found = BooleanBuffer::collect_bool(rows.len, |row| {
-            residuals.as_ref().is_none_or(|residuals| residuals[row].is_eq())
-                && set.contains(keys.row(row).data())
+            residuals.as_ref().is_none_or(|residuals| residuals[row].is_eq()) && set.contains(keys.row(row))
         });
         let nulls = if has_null {
             Some(NullBuffer::new(&valid_rows(&values) & &found))
