@@ -11,6 +11,9 @@ use crate::plan::{JoinSpec, Resources};
 use crate::simd::Level;
 use crate::{Result, Side};
 
+/// Further columns are gathered from the batches. Their copies would take more memory than they save time.
+const MAX_COPIED_COLUMNS: usize = 1024;
+
 #[derive(Clone)]
 pub(crate) struct TableConfig {
     pub side: Side,
@@ -56,7 +59,8 @@ impl TableConfig {
         // The output mostly takes the keys from the other side, and seldom needs the rows' numbers.
         let mut is_copied = vec![true; fetched.len()];
         keys.iter().chain(fetched.last()).for_each(|&column| is_copied[column] = false);
-        let copied = fetched.iter().copied().filter(|&column| is_copied[column]).collect();
+        let copied =
+            fetched.iter().copied().filter(|&column| is_copied[column]).take(MAX_COPIED_COLUMNS).collect();
         let TableResources {
             resources: &Resources { level, partitions, prefetch, seed, stress, .. },
             budget,
@@ -92,7 +96,8 @@ impl TableConfig {
         );
         let (fetched, marks) = (spec.fetched(side), spec.policy.tracks(side));
         let needs_rows = marks || spec.policy.visits_all_pairs() || spec.condition.is_some();
-        Ok(Self { copied: fetched.clone(), fetched, marks, needs_rows, ..general })
+        let copied = fetched.iter().copied().take(MAX_COPIED_COLUMNS).collect();
+        Ok(Self { copied, fetched, marks, needs_rows, ..general })
     }
 
     /// The most memory that a table of `rows` rows takes while it is made, with its batches of `bytes` bytes.

@@ -15,6 +15,9 @@ use crate::Result;
 /// The allocator serves smaller buffers from memory that is warm anyway, and without a shared lock.
 const POOLED_FROM: usize = 32 * KIB;
 
+/// A buffer this small is copied for Arrow, since a block and its owner would take more than its bytes.
+const MAX_COPIED_BYTES: usize = 256;
+
 /// A join takes this much from the allocator, whose memory may be warm, before it turns to huge pages.
 const ALLOCATED_BEFORE_SLABS: usize = 8 * MIB;
 
@@ -179,6 +182,9 @@ impl PooledBuffer {
     pub fn into_temporary_buffer(mut self) -> Buffer {
         let len = self.len;
         let Some(block) = &mut self.block else { return Buffer::default() };
+        if len <= MAX_COPIED_BYTES {
+            return Buffer::from_slice_ref(self.bytes());
+        }
         block.set_charge(None);
         let start = block.start();
         // SAFETY: the owner keeps these `len` bytes alive, and nothing writes to them while it does.

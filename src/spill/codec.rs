@@ -237,7 +237,9 @@ impl<'a> BlockDecoder<'a> {
             },
             valid: BooleanBufferBuilder::new(0),
         };
-        Self { schema, spill, all_rows, rows: 0, flat: types.map(builder).collect(), others: Vec::new() }
+        let mut flat = Vec::with_capacity(schema.fields().len());
+        flat.extend(types.map(builder));
+        Self { schema, spill, all_rows, rows: 0, flat, others: Vec::new() }
     }
 
     /// # Safety
