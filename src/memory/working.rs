@@ -36,8 +36,10 @@ pub(crate) struct WorkingMemory {
     /// The bytes of `reservation`, for reading without the lock.
     granted: AtomicUsize,
     reservation: Mutex<Reservation>,
-    /// For rows that are larger than a morsel, or have very many columns.
+    /// For rows that are larger than a morsel.
     extra: Mutex<Reservation>,
+    /// For very many columns: the plan, the table's layout and the batches in the making have something for each.
+    for_columns: Mutex<Reservation>,
 }
 
 impl WorkingMemory {
@@ -55,8 +57,7 @@ impl WorkingMemory {
             let message = format!("the host's memory pool refused the {needed} that a join needs to start");
             return Err(Error::new(ErrorKind::Memory, message));
         }
-        // The plan, the table's layout and the batches in the making have something for each column too.
-        let extra =
+        let for_columns =
             budget.reserve_up_to(if batch_overhead > MIN_BYTES / 8 { 2 * batch_overhead } else { 0 }, 0);
         Ok(Self {
             budget: budget.clone(),
@@ -68,7 +69,8 @@ impl WorkingMemory {
             demand: MIN_BYTES.into(),
             granted: MIN_BYTES.into(),
             reservation: reservation.into(),
-            extra: extra.into(),
+            extra: budget.reservation().into(),
+            for_columns: for_columns.into(),
         })
     }
 
@@ -120,6 +122,13 @@ impl WorkingMemory {
         }
     }
 
+    /// `bytes` of what very many columns have reserved, if that is so much. It is for a table that would otherwise
+    /// just fail to fit, since spilling takes several times more for each column.
+    pub fn lend_to_table(&self, bytes: usize) -> Option<Reservation> {
+        let mut for_columns = self.for_columns.lock();
+        (bytes <= for_columns.bytes() / 2).then(|| for_columns.split(bytes))
+    }
+
     /// What [`give_back`](Self::give_back) could give: all but what its threads need at the least.
     pub fn spare_bytes(&self) -> usize {
         self.reservation.lock().bytes().saturating_sub(self.active_threads() * self.min_bytes_per_thread)
@@ -140,12 +149,13 @@ impl WorkingMemory {
     pub fn release(&self) {
         self.reservation.lock().shrink_to(0);
         self.extra.lock().shrink_to(0);
+        self.for_columns.lock().shrink_to(0);
         self.pool.set_cap(0);
     }
 
     /// The least memory limit that has room for it beside a table of `table_bytes`.
     pub fn limit_for(&self, table_bytes: usize) -> usize {
-        let others = table_bytes + self.extra.lock().bytes();
+        let others = table_bytes + self.extra.lock().bytes() + self.for_columns.lock().bytes();
         others + (others / 3).clamp(MIN_BYTES, self.unlimited_bytes) + 1
     }
 }

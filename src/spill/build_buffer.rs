@@ -175,6 +175,15 @@ impl BuildBuffer {
         self.flush_writers()?;
         let mut state = self.state.lock();
         state.is_closed = true;
+        if state.routing.is_none() && state.fitting_share(&self.spill) < 1.0 {
+            let lacking =
+                state.held.cost.saturating_sub(state.reservation.bytes() + self.spill.budget.room());
+            self.spill
+                .working
+                .lend_to_table(lacking)
+                .into_iter()
+                .for_each(|lent| state.reservation.merge(lent));
+        }
         if state.routing.is_some() || state.fitting_share(&self.spill) < 1.0 {
             state.max_cost = state.max_cost.min(max_cost_if_spilled);
         }
