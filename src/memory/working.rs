@@ -20,6 +20,7 @@ const BYTES_PER_THREAD: usize = 32 * MIB;
 const HOSTED_BYTES_PER_THREAD: usize = 8 * MIB;
 /// With less, a thread's morsels are too small to be worth its scratch.
 const MIN_BYTES_PER_THREAD: usize = 2 * MIB;
+const MAX_MORSEL_BYTES: usize = 48 * MIB;
 const MIN_BYTES: usize = 256 * KIB;
 
 pub(crate) struct WorkingMemory {
@@ -45,7 +46,10 @@ pub(crate) struct WorkingMemory {
 impl WorkingMemory {
     /// `batch_overhead` is what one of the join's batches takes before it has any rows.
     pub fn new(budget: &Arc<Budget>, threads: usize, batch_overhead: usize) -> Result<Self> {
-        let per_thread = if budget.has_host() { HOSTED_BYTES_PER_THREAD } else { BYTES_PER_THREAD };
+        // Wider rows get larger morsels. Otherwise both their number and their overhead would grow with the columns.
+        let for_wide_rows = MORSELS_PER_THREAD * (16 * batch_overhead).min(MAX_MORSEL_BYTES);
+        let per_thread =
+            if budget.has_host() { HOSTED_BYTES_PER_THREAD } else { BYTES_PER_THREAD.max(for_wide_rows) };
         // With thousands of columns, small morsels would be little but overhead.
         let min_bytes_per_thread = MIN_BYTES_PER_THREAD.max(2 * MORSELS_PER_THREAD * batch_overhead);
         let unlimited_bytes = threads * per_thread.max(min_bytes_per_thread);
@@ -92,7 +96,9 @@ impl WorkingMemory {
     /// Notes that `bytes` more have come in or gone out, and reserves what that calls for if it can.
     pub fn grow_for(&self, bytes: usize) {
         let ceiling = self.ceiling.load(Relaxed);
-        let more = bytes.saturating_mul(2 * MORSELS_PER_THREAD).min(ceiling);
+        // A small join is fastest in few morsels. A host's pool is spared that room.
+        let headroom = if self.budget.has_host() { 2 } else { 16 };
+        let more = bytes.saturating_mul(headroom * MORSELS_PER_THREAD).min(ceiling);
         let demand = (self.demand.fetch_add(more, Relaxed) + more).min(ceiling);
         // It at least doubles, so that a host's pool is asked only a few times.
         if demand < ceiling.min(2 * self.granted.load(Relaxed)) {
