@@ -44,6 +44,9 @@ fn affinity() -> u64 {
 }
 
 fn physical_memory() -> usize {
+    if cfg!(miri) {
+        return 1 << 34;
+    }
     // SAFETY: `sysconf` takes no pointer and has no precondition.
     let ask = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(usize::MAX);
     ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE))
