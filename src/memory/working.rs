@@ -40,7 +40,8 @@ pub(crate) struct WorkingMemory {
     /// For rows that are larger than a morsel.
     extra: Mutex<Reservation>,
     /// For very many columns: the plan, the table's layout and the batches in the making have something for each.
-    for_columns: Mutex<Reservation>,
+    /// With how much of it a table has borrowed.
+    for_columns: Mutex<(Reservation, usize)>,
 }
 
 impl WorkingMemory {
@@ -74,7 +75,7 @@ impl WorkingMemory {
             granted: MIN_BYTES.into(),
             reservation: reservation.into(),
             extra: budget.reservation().into(),
-            for_columns: for_columns.into(),
+            for_columns: (for_columns, 0).into(),
         })
     }
 
@@ -128,11 +129,20 @@ impl WorkingMemory {
         }
     }
 
-    /// `bytes` of what very many columns have reserved, if that is so much. It is for a table that would otherwise
-    /// just fail to fit, since spilling takes several times more for each column.
-    pub fn lend_to_table(&self, bytes: usize) -> Option<Reservation> {
-        let mut for_columns = self.for_columns.lock();
-        (bytes <= for_columns.bytes() / 2).then(|| for_columns.split(bytes))
+    /// Moves `bytes` of what very many columns have reserved to `table`, up to half of it in all. It is for a table
+    /// that would otherwise just fail to fit, since spilling takes several times more for each column.
+    pub fn lend(&self, bytes: usize, table: &mut Reservation) {
+        let (for_columns, lent) = &mut *self.for_columns.lock();
+        if *lent + 2 * bytes <= for_columns.bytes() {
+            *lent += bytes;
+            table.merge(for_columns.split(bytes));
+        }
+    }
+
+    /// Takes back what was lent to a table that spills after all.
+    pub fn recall(&self, table: &mut Reservation) {
+        let (for_columns, lent) = &mut *self.for_columns.lock();
+        for_columns.merge(table.split(std::mem::take(lent)));
     }
 
     /// What [`give_back`](Self::give_back) could give: all but what its threads need at the least.
@@ -155,13 +165,14 @@ impl WorkingMemory {
     pub fn release(&self) {
         self.reservation.lock().shrink_to(0);
         self.extra.lock().shrink_to(0);
-        self.for_columns.lock().shrink_to(0);
+        self.for_columns.lock().0.shrink_to(0);
         self.pool.set_cap(0);
     }
 
     /// The least memory limit that has room for it beside a table of `table_bytes`.
     pub fn limit_for(&self, table_bytes: usize) -> usize {
-        let others = table_bytes + self.extra.lock().bytes() + self.for_columns.lock().bytes();
+        let (for_columns, lent) = &*self.for_columns.lock();
+        let others = table_bytes + self.extra.lock().bytes() + for_columns.bytes() + lent;
         others + (others / 3).clamp(MIN_BYTES, self.unlimited_bytes) + 1
     }
 }

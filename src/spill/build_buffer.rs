@@ -175,15 +175,6 @@ impl BuildBuffer {
         self.flush_writers()?;
         let mut state = self.state.lock();
         state.is_closed = true;
-        if state.routing.is_none() && state.fitting_share(&self.spill) < 1.0 {
-            let lacking =
-                state.held.cost.saturating_sub(state.reservation.bytes() + self.spill.budget.room());
-            self.spill
-                .working
-                .lend_to_table(lacking)
-                .into_iter()
-                .for_each(|lent| state.reservation.merge(lent));
-        }
         if state.routing.is_some() || state.fitting_share(&self.spill) < 1.0 {
             state.max_cost = state.max_cost.min(max_cost_if_spilled);
         }
@@ -204,6 +195,7 @@ impl BuildBuffer {
         if !state.is_closed && can_wait && share >= MIN_FITTING_SHARE {
             return Ok(());
         }
+        spill.working.recall(&mut state.reservation);
         let (partitioner, mut destinations) = match &state.routing {
             Some(routing) => (routing.partitioner.clone(), routing.destinations.clone()),
             None => {
@@ -314,7 +306,13 @@ impl BufferState {
     /// The share of the held rows that can stay in memory. If it is 1, their table is reserved.
     fn fitting_share(&mut self, spill: &SpillContext) -> f64 {
         let Footprint { rows, cost, .. } = self.held;
-        let _ = self.reservation.try_grow(cost.min(self.max_cost).saturating_sub(self.reservation.bytes()));
+        let lacking = |reservation: &Reservation| cost.min(self.max_cost).saturating_sub(reservation.bytes());
+        if self.routing.is_none() && lacking(&self.reservation) > spill.budget.room() {
+            spill
+                .working
+                .lend(lacking(&self.reservation).saturating_sub(spill.budget.room()), &mut self.reservation);
+        }
+        let _ = self.reservation.try_grow(lacking(&self.reservation));
         let share = |room: usize, need: usize| if room >= need { 1.0 } else { room as f64 / need as f64 };
         share(self.reservation.bytes().min(self.max_cost), cost).min(share(spill.max_table_rows(), rows))
     }
