@@ -206,7 +206,7 @@ impl WriteArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "IoResources")]
+#[command(next_help_heading = "Resources")]
 pub struct ResourceArgs {
     /// The most memory for reading, joining and writing, such as 256MiB. The rest spills to disk
     #[arg(long, value_name = "SIZE", value_parser = values::size)]

@@ -89,9 +89,8 @@ impl FileJoin {
     /// Adds the file and the line to an error about one value.
     pub fn locate(&self, error: keyweld::Error) -> anyhow::Error {
         let Some(bad) = error.bad_value() else { return error.into() };
-        let column_ref =
-            self.tables[usize::from(bad.side == Side::Right)].location_of(&bad.column, &bad.value);
-        anyhow::Error::from(error).context(column_ref)
+        let location = self.tables[usize::from(bad.side == Side::Right)].location_of(&bad.column, &bad.value);
+        anyhow::Error::from(error).context(location)
     }
 
     fn name_of(&self, (side, at): InputColumn) -> &str {

@@ -100,22 +100,22 @@ pub fn exact_unit(
         let (input, metadata) = (Arc::new(input.clone()), metadata.clone());
         pool.spawn(move || {
             let mut groups = (first..metadata.num_row_groups()).step_by(at_once);
-            groups.try_fold(Int96Range::EMPTY, |extent, group| {
-                Ok(extent.merge(scan(&input, &metadata, group, leaf)?))
+            groups.try_fold(Int96Range::EMPTY, |range, group| {
+                Ok(range.merge(scan(&input, &metadata, group, leaf)?))
             })
         })
     };
-    let mut extent = Int96Range::EMPTY;
+    let mut range = Int96Range::EMPTY;
     for task in (0..at_once).map(start).collect::<Vec<_>>() {
-        extent = extent.merge(task.wait()?);
+        range = range.merge(task.wait()?);
     }
-    if let Some(unit) = preferred.into_iter().chain(FINEST_FIRST).find(|&unit| extent.fits(unit)) {
+    if let Some(unit) = preferred.into_iter().chain(FINEST_FIRST).find(|&unit| range.fits(unit)) {
         return Ok(unit);
     }
     // The Gregorian year has 365.2425 days.
     let year = |nanos: i128| 1970 + (nanos / NANOS_PER_DAY * 400).div_euclid(146_097);
-    let farthest = year(if extent.max > -extent.min { extent.max } else { extent.min });
-    let digits = if extent.step == 1 { "nanoseconds" } else { "microseconds" };
+    let farthest = year(if range.max > -range.min { range.max } else { range.min });
+    let digits = if range.step == 1 { "nanoseconds" } else { "microseconds" };
     bail!(
         "its INT96 timestamps have {digits} and reach the year {farthest}, and no unit of 64 bits holds both"
     )
@@ -127,15 +127,15 @@ fn scan(input: &Arc<InputFile>, metadata: &ParquetMetaData, group: usize, leaf: 
     let pages = SerializedPageReader::new(input.clone(), chunk, group.num_rows().try_into()?, None)?;
     let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
     let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    let mut extent = Int96Range::EMPTY;
+    let mut range = Int96Range::EMPTY;
     loop {
         let (_, _, levels) =
             reader.read_records(SCAN_ROWS, Some(&mut definitions), Some(&mut repetitions), &mut values)?;
         if levels == 0 {
-            return Ok(extent);
+            return Ok(range);
         }
         for value in values.drain(..) {
-            extent.add(split(value.data().try_into()?));
+            range.add(split(value.data().try_into()?));
         }
         definitions.clear();
         repetitions.clear();
