@@ -125,8 +125,12 @@ impl Gather<'_> {
             let text = span.source().map(|source| &sources[source]);
             values.extend(span.rows().map(|row| text.map_or((&[][..], 0), |text| text.value(row))));
         }
+        let prefetching = values.iter().enumerate().map(|(at, &value)| {
+            values.get(at + PREFETCH_SPANS).into_iter().for_each(|(bytes, _)| prefetch(bytes.as_ptr()));
+            value
+        });
         // SAFETY: each value is a whole one of a source, or empty.
-        unsafe { gather_texts(self.data_type, values.iter().copied(), self.rows, nulls, self.pool) }
+        unsafe { gather_texts(self.data_type, prefetching, self.rows, nulls, self.pool) }
             .map(|it| it.to_data())
     }
 
@@ -359,11 +363,9 @@ pub(super) unsafe fn gather_texts<'a>(
     nulls: Option<NullBuffer>,
     pool: &Arc<BufferPool>,
 ) -> Result<ArrayRef> {
-    let mut later = values.clone().skip(PREFETCH_SPANS);
     let bytes = values.clone().map(|(_, len)| len).sum();
-    let values = values.inspect(|_| later.next().into_iter().for_each(|(bytes, _)| prefetch(bytes.as_ptr())));
     let mut builder = TextBuilder::new(data_type, rows);
-    builder.append::<32>(pool, values, rows, bytes)?;
+    builder.append::<64>(pool, values, rows, bytes)?;
     // SAFETY: the caller vouches for the values.
     unsafe { builder.finish(data_type, nulls) }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, StructArray, UInt32Array, make_array};
-use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow_array::types::ByteArrayType;
+use arrow_array::{Array, ArrayRef, BooleanArray, GenericByteArray, StructArray, UInt32Array, make_array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 
 use super::bits::gather_bits;
@@ -12,7 +13,6 @@ use super::dictionary::dictionary_array;
 use super::fixed::{Fixed, fixed_array};
 use super::gather::{Sharing, gather, gather_texts};
 use super::spans::{Span, Spans};
-use super::text::{Text, is_text};
 use super::views::{view_array, views_of};
 use crate::Result;
 use crate::memory::BufferPool;
@@ -46,12 +46,11 @@ pub(crate) fn take_with(
             view_array(data_type, ScalarBuffer::new(views, 0, rows.len()), buffers, nulls())
         });
     }
-    if let Some(text) = Text::of(array).filter(|_| is_text(data_type)) {
-        let values = rows.iter().map(|&row| text.value(row as usize));
-        // SAFETY: each value is a whole one of `array`, or empty.
-        return unsafe { gather_texts(data_type, values, rows.len(), nulls(), pool) };
-    }
     match data_type {
+        DataType::Utf8 => take_texts(array.as_string::<i32>(), rows, nulls(), pool),
+        DataType::LargeUtf8 => take_texts(array.as_string::<i64>(), rows, nulls(), pool),
+        DataType::Binary => take_texts(array.as_binary::<i32>(), rows, nulls(), pool),
+        DataType::LargeBinary => take_texts(array.as_binary::<i64>(), rows, nulls(), pool),
         DataType::Boolean => {
             let values: BooleanBuffer = gather_bits(array.as_boolean().values(), rows);
             Ok(Arc::new(BooleanArray::new(values, nulls())))
@@ -72,6 +71,22 @@ pub(crate) fn take_with(
         }
         _ => take_spans(array, indices, pool),
     }
+}
+
+/// `nulls` are those of the result. What lies under them is left out.
+fn take_texts<T: ByteArrayType>(
+    array: &GenericByteArray<T>,
+    rows: &[u32],
+    nulls: Option<NullBuffer>,
+    pool: &Arc<BufferPool>,
+) -> Result<ArrayRef> {
+    let (offsets, data, valid) = (array.value_offsets(), array.value_data(), nulls.as_ref());
+    let values = rows.iter().enumerate().map(move |(at, &row)| {
+        let (start, end) = (offsets[row as usize].as_usize(), offsets[row as usize + 1].as_usize());
+        (&data[start..], if valid.is_none_or(|valid| valid.is_valid(at)) { end - start } else { 0 })
+    });
+    // SAFETY: each value is a whole one of `array`, or empty.
+    unsafe { gather_texts(&T::DATA_TYPE, values, rows.len(), nulls.clone(), pool) }
 }
 
 fn take_spans(array: &dyn Array, indices: &UInt32Array, pool: &Arc<BufferPool>) -> Result<ArrayRef> {
