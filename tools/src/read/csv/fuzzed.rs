@@ -14,9 +14,9 @@ use crate::read::input::InputFile;
 use crate::resources::IoResources;
 
 /// The header and then the rows.
-type Rows = Vec<Vec<Option<String>>>;
+type TextRows = Vec<Vec<Option<String>>>;
 
-fn read(text: &[u8], keys: &[String]) -> Result<Rows> {
+fn read(text: &[u8], keys: &[String]) -> Result<TextRows> {
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(text)?;
     let mut smallest = Options { threads: Some(1), memory_limit: Some(8 << 20), ..Options::default() };
@@ -43,13 +43,13 @@ fn read(text: &[u8], keys: &[String]) -> Result<Rows> {
 }
 
 /// Makes a table with `width` columns, of which one is `k`.
-fn table_of(bytes: &[u8], width: usize) -> Rows {
+fn table_of(bytes: &[u8], width: usize) -> TextRows {
     const PIECES: [&str; 13] =
         ["", "k", "a", "é", " ", ",", ";", "\t", "|", "\"", "\r", "\n", "a longer stretch of text"];
     let cell = |bytes: &[u8]| bytes.iter().map(|&byte| PIECES[usize::from(byte) % PIECES.len()]).collect();
     let cells = bytes.split(|&byte| byte >= 176).map(|bytes| (!bytes.is_empty()).then(|| cell(bytes)));
     let cells: Vec<Option<String>> = cells.chain(vec![None; width - 1]).collect();
-    let mut table: Rows = cells.chunks_exact(width).map(Vec::from).collect();
+    let mut table: TextRows = cells.chunks_exact(width).map(Vec::from).collect();
     table[0].iter_mut().for_each(|name| _ = name.get_or_insert_default());
     table[0][bytes.len() % width] = Some("k".into());
     table
